@@ -10,7 +10,7 @@ import pymcx as pm
 from pymcx.backend import program
 from pymcx.backend.program import Device
 from pymcx.compiler.program import Program
-from pymcx.compiler.rows.tiling import for_device
+from pymcx.compiler.rows.tiling import RUN, TILE, for_device
 from pymcx.compiler.simplify import Simplifier
 from pymcx.compiler.sums import rewrite_sum
 from pymcx.graph.batching import batch
@@ -18,10 +18,12 @@ from pymcx.graph.evaluation import evaluate
 from pymcx.graph.gradient import gradients
 from pymcx.graph.lowering import lower
 from pymcx.graph.node import placeholder, walk
+from pymcx.graph.ops import elementwise as ew
 from pymcx.graph.ops.gathering import SEGMENT_SUM
+from pymcx.graph.ops.shapes import total
 from pymcx.graph.structure import data_of, fingerprint
 from pymcx.model.target.posterior import plan_of, target_of
-from pymcx.tensors.value import as_value
+from pymcx.tensors.value import Value, as_value
 from tests.helpers.likelihoods import LIKELIHOODS, MEANS, Problem
 
 CHAINS = 4
@@ -48,6 +50,16 @@ def assert_close(found, expected):
         np.testing.assert_allclose(one, other, rtol=1e-9, atol=1e-9)
 
 
+def compiled_values(outputs, point):
+    names = {str(number): x for number, x in enumerate(point)}
+
+    def emit(arguments, data):
+        return lower(outputs, data | {x: arguments[name] for name, x in names.items()})
+
+    compiled = Program(emit, {name: x.shape for name, x in names.items()}, list(point), outputs, "tiles")
+    return compiled({name: point[x] for name, x in names.items()})
+
+
 @settings(max_examples=120, derandomize=True, deadline=None)
 @given(st.sampled_from(MEANS), st.sampled_from(LIKELIHOODS + ENTANGLED), st.booleans(), st.integers(40, 130))
 def test_each_devices_form_equals_the_plain_graph(mean, likelihood, discrete, rows):
@@ -63,13 +75,35 @@ def test_the_compiled_loop_equals_the_plain_graph():
     outputs, point = batched(problem, sum(f(problem, MEANS[11](problem)) for f in (LIKELIHOODS[4], *ENTANGLED[:2])))
     (in_tiles,) = for_device(Device(), outputs)
     assert all(333 not in node.shape for node in walk(in_tiles))
-    names = {str(number): x for number, x in enumerate(point)}
+    assert_close(compiled_values(in_tiles, point), evaluate(outputs, point))
 
-    def emit(arguments, data):
-        return lower(in_tiles, data | {x: arguments[name] for name, x in names.items()})
 
-    compiled = Program(emit, {name: x.shape for name, x in names.items()}, list(point), in_tiles, "tiles")
-    assert_close(compiled({name: point[x] for name, x in names.items()}), evaluate(outputs, point))
+def test_large_groups_are_added_in_runs_with_the_same_sums():
+    generator, rows = np.random.default_rng(0), 9001
+    # Some groups have no row, some a few, and some hundreds.
+    first, second = np.minimum(generator.geometric(0.05, rows), 199), generator.integers(0, 300, rows)
+    effect, other = placeholder((200,)), placeholder((300,))
+    term = np.sin(
+        Value(effect)[first] * generator.normal(size=rows) + np.exp(Value(effect))[first] + Value(other)[second]
+    )
+    wide = {x: placeholder((*x.shape, CHAINS)) for x in (effect, other)}
+    outputs = batch([term.sum().node, *gradients([term.sum().node], list(wide))], wide, CHAINS)
+    (in_tiles,) = for_device(Device(), outputs)
+    (loop,) = (node for node in walk(in_tiles) if "body" in node.attrs)
+    assert sorted(x.shape[0] for x in loop.attrs["body"].outputs) == [TILE // RUN] * 2 + [TILE] * 2
+    point = {x: generator.normal(0, 0.5, x.shape) for x in wide.values()}
+    assert_close(evaluate(in_tiles, point), evaluate(outputs, point))
+    assert_close(compiled_values(in_tiles, point), evaluate(outputs, point))
+
+
+def test_rows_that_share_a_logarithm_keep_the_digits_of_softplus():
+    shifts = np.array([-700, -40, -3, 0, 3, 40, 1e300, np.inf, -np.inf, np.nan])
+    x, shift = np.random.default_rng(0).normal(size=100), placeholder(shifts.shape)
+    (in_tiles,) = for_device(Device(), [total(ew.softplus(shift + x[:, None]), [0])])
+    with np.errstate(invalid="ignore"):
+        expected = np.logaddexp(0, shifts + x[:, None]).sum(0)
+    for (found,) in (evaluate(in_tiles, {shift: shifts}), compiled_values(in_tiles, {shift: shifts})):
+        np.testing.assert_allclose(found, expected, rtol=1e-14)
 
 
 def table(seed, rows, groups=20, skew=0.0):

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 Dot = Callable[[Any, Any], Any]
+RUNNING_SUMS = 4  # Each addition waits for the last one of its sum, so a long sum is quicker as several.
 
 
 def dot(left: Iterable[Any], right: Iterable[Any]) -> Any:
     """The sum of the products of their entries; 0 if they have none."""
     products = list(map(operator.mul, left, right))
+    if len(products) > 2 * RUNNING_SUMS:
+        products = [functools.reduce(operator.add, products[first::RUNNING_SUMS]) for first in range(RUNNING_SUMS)]
     return functools.reduce(operator.add, products) if products else 0.0
 
 

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from pymcx.backend.lowering import Backend, backend
+from pymcx.backend.lowering import Backend, backend, stored
 from pymcx.backend.runtime import deferred, tf
 
 WORTH_COMPILING_FROM = 128  # On fewer entries, the longer graph takes more time to compile than it saves.
+STAGED_UP_TO = 2**11  # An array of up to so many entries is stored at no cost, since it stays in the first cache.
 SHIFT = 8  # From this argument on, the asymptotic series of the gamma functions are exact to rounding.
 _BITS_OF_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _ATANH = [2 / n for n in range(1, 21, 2)]  # 2 atanh(r) = r (2 + 2 r**2 / 3 + 2 r**4 / 5 + ...)
 _PADE = [math.comb(6, k) / math.perm(12, k) for k in range(7)]  # exp(r) = p(r) / p(-r), to 2e-19 for |r| < log(2) / 2.
 _LOG_TWO = 0.693145751953125, 1.4286068203094173e-06  # The first part is short, so that its multiples are exact.
-_UNDERFLOW = -1023 * math.log(2)
+_UNDERFLOW, _OVERFLOW = -1023 * math.log(2), 1024 * math.log(2)
 BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6]  # The Bernoulli numbers B2 to B14.
 
 
@@ -73,11 +74,17 @@ def log1p(x: Any) -> Any:
     return _with_edges(1 + x, _log_ratio(excess, excess + 2) + exponent * math.log(2))
 
 
+def _staged(x: Any) -> Any:
+    """Ends a loop at `x`. A processor overlaps more passes of a short loop than of one long chain of operations."""
+    return stored(x) if x.shape.num_elements() <= STAGED_UP_TO else x
+
+
 def _exp_as_ratio(x: Any) -> tuple[Any, Any]:
-    """A numerator and a denominator of exp(x), for x <= 0: 2**n times Pade's approximant at x - n log(2)."""
+    """A numerator and a denominator of exp(x): 2**n times Pade's approximant at x - n log(2)."""
     x = tf.where(x < _UNDERFLOW, _number(_UNDERFLOW), x)
-    exponent = tf.floor(x * (1 / math.log(2)) + 0.5)
-    rest = (x - exponent * _LOG_TWO[0]) - exponent * _LOG_TWO[1]
+    x = _staged(tf.where(x > _OVERFLOW, _number(_OVERFLOW), x))
+    exponent = tf.math.rint(x * (1 / math.log(2)))
+    rest = _staged((x - exponent * _LOG_TWO[0]) - exponent * _LOG_TWO[1])
     even, odd = polynomial(rest * rest, _PADE[::2]), rest * polynomial(rest * rest, _PADE[1::2])
     # Adding 2**52 puts a whole number into the last bits, and the shift makes those the exponent of a float.
     power = tf.bitcast(tf.bitwise.left_shift(tf.bitcast(exponent + (2.0**52 + 1023), tf.int64), 52), tf.float64)
@@ -85,7 +92,7 @@ def _exp_as_ratio(x: Any) -> tuple[Any, Any]:
 
 
 def _softplus_tail(x: Any) -> Any:
-    """log(1 + t) for t = exp(-|x|), where the exponent of 1 + t can only be 0 or 1. `sigmoid` has the same t."""
+    """log(1 + t) for t = exp(-|x|), where the exponent of 1 + t can only be 0 or 1."""
     below, above = _exp_as_ratio(-tf.abs(x))
     large = below > (math.sqrt(2) - 1) * above
     numerator, denominator = tf.where(large, below - above, below), below + tf.where(large, 3 * above, 2 * above)
@@ -99,8 +106,8 @@ def softplus_tail(x: Any) -> Any:
 
 def sigmoid(x: Any) -> Any:
     """On a large array it takes one division, where XLA's exponential would add a second."""
-    below, above = on_large_arrays(_exp_as_ratio, lambda x: (tf.exp(x), _number(1)))(-tf.abs(x))
-    return tf.where(x >= 0, above, below) / (above + below)
+    numerator, denominator = on_large_arrays(_exp_as_ratio, lambda x: (tf.exp(x), _number(1)))(-x)
+    return denominator / (denominator + numerator)
 
 
 def shift_product(x: Any, derivative: int = 0) -> Any:

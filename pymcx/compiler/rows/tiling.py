@@ -4,12 +4,14 @@ So a program does not depend on the number of rows, and a tile's intermediate re
 fill up the tiles are copies of a real one, and are masked out of every sum.
 """
 
+import functools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from pymcx.backend.cpu import vector_math
 from pymcx.backend.cpu.sums import NARROWEST, SMALL_MATRIX
 from pymcx.backend.program import Device, aligned_empty
 from pymcx.compiler.rows.axes import RowAxis, row_axes
@@ -23,6 +25,12 @@ from pymcx.graph.structure import is_literal
 
 TILE = 32  # A tile has so many rows. More would gain little speed, and would pad small data more.
 FEWEST_TILES = 256  # Data has room for this many tiles times a power of two. No page of the spare room is ever touched.
+RUN = 4  # So many rows of one group are added up before they are added to their segment, which is slow.
+ROOM_FOR_RUNS = 16 * RUN  # With less room than this for each group, filling up the runs would cost more than they save.
+ROWS_PER_LOG = 8  # Each further row that shares a logarithm may cost one more bit of it.
+
+# An array in a tile is small, but there are many tiles.
+_vectorised_log1p = ew.Elementwise("vectorised_log1p", np.log1p, vector_math.log1p, traits=ew.log1p.op.traits)
 
 
 def for_device(device: Device, *groups: Sequence[Node]) -> list[list[Node]]:
@@ -65,14 +73,50 @@ def _in_tiles(outputs: Sequence[Node], tilings: Sequence["_Tiling"]) -> list[Nod
     return list(map(done, outputs))
 
 
+def _room_for(rows: int) -> int:
+    return int(FEWEST_TILES * 2 ** max(math.ceil(math.log2(rows / (TILE * FEWEST_TILES))), 0))
+
+
+def _grouping_of(rows: RowAxis) -> Node | None:
+    """The index that the most sums go by, of those whose groups are large enough to be cut into runs.
+
+    It is chosen by the room and not by the rows, so that it changes only where the program does anyway.
+    """
+    room = _room_for(rows.length)
+    if room == FEWEST_TILES:
+        return None
+    sums = [node for node in rows.sums if node.op is SEGMENT_SUM and node.shape[0] * ROOM_FOR_RUNS <= room * TILE]
+    uses = Counter(node.inputs[1] for node in sums)
+    return max(uses, key=uses.__getitem__, default=None)
+
+
+def _runs(groups: np.ndarray) -> np.ndarray:
+    """The numbers of the rows, `RUN` of one group to a line. The number past the last fills up each group."""
+    sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
+    spare = -sizes % RUN
+    numbers = np.full(len(groups) + spare.sum(), len(groups))
+    numbers[np.arange(len(groups)) + (np.cumsum(spare) - spare)[groups[order]]] = order
+    return numbers.reshape(-1, RUN)
+
+
+def _dealt(runs: np.ndarray, filler: int) -> np.ndarray:
+    """The rows of each tile: the first of each of its runs, then the second, and so on.
+
+    Runs are dealt to the tiles in turn. Sorted ones would else add to one segment in succession, and each would wait.
+    """
+    length, per_tile = runs.shape[1], TILE // runs.shape[1]
+    runs = np.pad(runs, [(0, -len(runs) % per_tile), (0, 0)], constant_values=filler)
+    return runs.reshape(per_tile, -1, length).transpose(1, 2, 0).reshape(-1, TILE)
+
+
 class _Tiling:
     """One set of rows, cut into tiles."""
 
     def __init__(self, rows: RowAxis) -> None:
-        self.rows, count = rows, -(-rows.length // TILE)
-        # Rows are dealt to the tiles in turn. Sorted rows would else add to one segment in succession, and each wait.
-        self._numbers = np.arange(count * TILE).reshape(TILE, count).T
-        self._room = FEWEST_TILES * 2 ** max(math.ceil(math.log2(count / FEWEST_TILES)), 0)
+        self.rows, self._grouping = rows, _grouping_of(rows)
+        runs = _runs(self._grouping.array) if self._grouping else np.arange(rows.length)[:, None]
+        self._numbers = _dealt(runs, rows.length)
+        self._room = _room_for(len(self._numbers) * TILE)
         self._data: dict[Node, Node] = {}  # For each argument that is one tile of data, all the tiles.
         self._outside: dict[Node, Node] = {}  # For each other argument, the node that it stands for.
         self._arguments: dict[Hashable, Node] = {}
@@ -116,6 +160,11 @@ class _Tiling:
             return shapes.reshape(self._masked(x.inputs[0], 0), x.shape)
         return ew.where(shapes.reshape(self._is_real, (TILE,) + (1,) * (x.ndim - axis - 1)), x, 0.0)
 
+    def _slices(self, x: Node, axis: int, count: int) -> list[Node]:
+        """The masked rows of `x`, cut into `count` equal slices."""
+        masked, length = self._masked(x, axis), TILE // count
+        return [shapes.section(masked, axis, start, start + length) for start in range(0, TILE, length)]
+
     def _share(self, node: Node, inputs: list[Node]) -> Node:
         """What one tile adds to a sum. A reduction keeps its rows apart until the loop is over, and counts truths."""
         read = self.rows.reads[node]
@@ -125,8 +174,24 @@ class _Tiling:
             if masked[0].op is shapes.TRANSPOSE and math.prod(masked[0].shape[2:]) == 1:
                 return linalg.transposed_matmul(linalg.swap(masked[0]), masked[1])
             return apply(node.op, masked, node.shape, node.dtype)
+        if node.op is shapes.SUM and inputs[0].op is ew.softplus.op:
+            return self._softplus_sums(inputs[0].inputs[0], read[0])
+        if node.op is SEGMENT_SUM and node.inputs[1] is self._grouping:
+            return functools.reduce(ew.add, self._slices(inputs[0], 0, RUN))
         counted = ew.logical_not(inputs[0]) if node.op is reductions.every.op else inputs[0]
         return self._masked(ew.as_float(counted), read[0])
+
+    def _softplus_sums(self, x: Node, axis: int) -> Node:
+        """Sums of softplus(x) over a few rows each, with one logarithm for each sum and the gradient's own sigmoid.
+
+        softplus(x) = max(x, 0) - log(1 - u), where u is the smaller of sigmoid(x) and 1 - sigmoid(x). Two such logs add
+        up to log(1 - (u + v - uv)), which keeps the digits of a small u.
+        """
+        chance, is_positive = ew.sigmoid(x), ew.greater(x, 0.0)
+        smaller = self._slices(ew.where(is_positive, 1 - chance, chance), axis, ROWS_PER_LOG)
+        ramps = self._slices(ew.where(is_positive, x, 0.0), axis, ROWS_PER_LOG)
+        joint = functools.reduce(lambda u, v: u + v - u * v, smaller)
+        return functools.reduce(ew.add, ramps) - _vectorised_log1p(-joint)
 
     def loop(self, sums: Sequence[Node], done: Substitution) -> list[Node]:
         """The `sums` as the results of one loop. `done` gives the present form of what it takes from outside."""

@@ -33,7 +33,8 @@ def sum_over_tiles(span: Node, *inputs: Node, body: Body, tiled: int, segments: 
         body: The work on one tile.
         tiled: The first so many inputs have a leading axis of tiles, and `body` sees one of them.
         segments: For each output, None for a plain sum. Otherwise its rows are added into segments, and this is the
-            number of the argument that says which, and the count of the segments.
+            number of the argument that says which, and the count of the segments. An output with fewer rows than
+            that argument goes by its first entries.
         pieces: The number of stretches into which compiled code may cut the span, to run them on several cores.
     """
     parts = [(shape, FLOAT) for shape in _shapes(body, segments)]
@@ -52,7 +53,7 @@ def _numpy(
         given = [*(x[tile] for x in arrays[:tiled]), *arrays[tiled:]]
         for total, part, into in zip(sums, body.evaluate(*given), segments, strict=True):
             if into:
-                np.add.at(total, given[into[0]], part)
+                np.add.at(total, given[into[0]][: len(part)], part)
             else:
                 total += part
     return sums
