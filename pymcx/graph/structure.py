@@ -3,7 +3,7 @@
 import hashlib
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -25,9 +25,10 @@ def data_of(outputs: Sequence[Node]) -> list[Node]:
     return [node for node in walk(outputs) if node.op is CONSTANT and not is_literal(node)]
 
 
-def work(outputs: Sequence[Node]) -> float:
-    """Roughly how many operations on entries `outputs` take; infinite where that depends on the values."""
-    return sum(_work_of(node) for node in walk(outputs) if node.value is None and node.inputs)
+def work(outputs: Sequence[Node], done: Collection[Node] = ()) -> float:
+    """Roughly how many operations on entries `outputs` take beyond `done`; infinite if that depends on the values."""
+    order = (node for node in walk(outputs, done) if node not in done)
+    return sum(_work_of(node) for node in order if node.value is None and node.inputs)
 
 
 def _work_of(node: Node) -> float:

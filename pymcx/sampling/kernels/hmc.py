@@ -76,14 +76,14 @@ class Hamiltonian:
     """HMC with a trajectory of a jittered length.
 
     It is written out because TFP's integrator asks for the density at every leapfrog step, which takes twice as long
-    as the `gradient` alone.
+    as the `gradient` alone. With None for that, every step calls `evaluate`, so the model is compiled once, not twice.
 
     `slack` is the error in the energy that is forgiven, as a share of the rise in log density. The kernel is exact
     only where it is zero.
     """
 
     evaluate: Callable[[Any], Evaluation]
-    gradient: Callable[[Any], Any]
+    gradient: Callable[[Any], Any] | None
     geometry: Geometry
     trajectory_length: Any
     max_leapfrog_steps: Any
@@ -108,15 +108,26 @@ class Hamiltonian:
             return velocity + self.geometry.times(change), impulse + change
 
         def leapfrog(number: Any, position: Any, velocity: Any, impulse: Any) -> tuple[Any, ...]:
+            assert self.gradient
             velocity, impulse = kick(number, self.gradient(position), velocity, impulse)
             return number + 1, position + size * velocity, velocity, impulse
 
+        def evaluating(number: Any, position: Any, velocity: Any, impulse: Any, _: Evaluation) -> tuple[Any, ...]:
+            position = position + size * velocity
+            found = self.evaluate(position)
+            return number + 1, position, *kick(number, found.gradient, velocity, impulse), found
+
         zero, first_velocity = tf.constant(0, tf.float64), self.geometry.root_times(noise.normal)
         velocity, impulse = kick(zero, state.gradient, first_velocity, 0.0)
-        begun = (zero + 1, state.position + size * velocity, velocity, impulse)
-        _, position, velocity, impulse = tf.while_loop(lambda number, *_: number < count, leapfrog, begun)
-        end = self.evaluate(position)
-        velocity, impulse = kick(count, end.gradient, velocity, impulse)
+        if self.gradient:
+            begun = (zero + 1, state.position + size * velocity, velocity, impulse)
+            _, position, velocity, impulse = tf.while_loop(lambda number, *_: number < count, leapfrog, begun)
+            end = self.evaluate(position)
+            velocity, impulse = kick(count, end.gradient, velocity, impulse)
+        else:
+            here = Evaluation(state.log_density, state.gradient, tf.zeros_like(state.log_density))
+            start = (zero + 1, state.position, velocity, impulse, here)
+            _, position, velocity, impulse, end = tf.while_loop(lambda number, *_: number <= count, evaluating, start)
         kinetic_gain = lower_sum(impulse * (first_velocity + velocity), [0]) / 2
         is_valid = tf.math.is_finite(end.log_density) & tf.math.is_finite(lower_sum(end.gradient, [0]))
         rise = end.log_density - state.log_density
