@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import signal, stats
 from statsmodels.tsa.statespace.mlemodel import MLEModel
 from statsmodels.tsa.statespace.sarimax import SARIMAX
 from statsmodels.tsa.statespace.structural import UnobservedComponents
@@ -29,6 +29,7 @@ GAPS = {"whole": [], "gaps": [9, 10, 22, 29], "gaps at the start": [0, 2, 6, 15]
 ORDERS = {
     "white noise": {},
     "ARMA": {"ar": [0.5, -0.3], "ma": [0.4, 0.2, -0.1]},
+    "autoregression": {"ar": [0.5], "seasonal_ar": [-0.4]},
     "airline": {"ma": [-0.4], "seasonal_ma": [-0.6], "difference": 1, "seasonal_difference": 1},
     "everything": {"ar": [0.3], "ma": [0.2], "seasonal_ar": [0.5, -0.2], "seasonal_ma": [0.3], "difference": 2},
 }
@@ -57,6 +58,23 @@ def test_the_likelihood_of_sarima(orders, gaps):
     exact = sarimax(y, **orders).llf + lost * 0.5 * np.log(2 * np.pi)
     assert known(dist.log_prob_of_present(y)) == pytest.approx(exact, abs=1e-5 if gaps else 1e-8)
     assert known(dist.log_factors(*split(y))).sum() == pytest.approx(exact, abs=1e-5)
+
+
+@pytest.mark.parametrize("steps", [3, 5, 6, 7, 12])
+def test_a_batch_of_series_hardly_longer_than_their_lags(steps):
+    ar, ma, y = np.array([0.5, -0.7])[:, None, None], np.array([0.4, -2.0, 0.1])[:, None], Y[:steps]
+    dist = pm.SARIMA([1.0, 2.0, 3.0], ar, ma, seasonal_ar=[0.3], seasonal_ma=[0.6], period=4, steps=steps)
+    model = SARIMAX(y, order=(1, 0, 1), seasonal_order=(1, 0, 1, 4), enforce_invertibility=False)
+    exact = [[model.loglike([a, m, 0.3, 0.6, (k + 1) ** 2]) for k, m in enumerate(ma.flat)] for a in ar.flat]
+    np.testing.assert_allclose(known(dist.log_prob_of_present(y)), exact, rtol=1e-8)
+
+
+def test_roots_near_one_cost_only_the_first_values_their_digits():
+    """The variance is 1e13 times that of the noise. After four values, the autoregression gives the density exactly."""
+    polynomial, noise = np.poly([0.99] * 4), np.random.default_rng(0).normal(size=300)
+    y, dist = signal.lfilter([1], polynomial, noise), pm.SARIMA(1, -polynomial[1:])
+    whole, start = (known(dist.with_length(count).log_prob_of_present(y[:count])) for count in (300, 5))
+    assert whole - start == pytest.approx(stats.norm.logpdf(noise[5:]).sum(), abs=1e-4)
 
 
 @pytest.fixture(autouse=True)

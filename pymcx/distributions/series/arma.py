@@ -66,13 +66,26 @@ def _impulse_response(ar: Value, ma: Value, count: int) -> Value:
     return solve_triangular(_at(joined([[1.0], -ar], -1), lags[:, None] - lags), moving)
 
 
+def moving_covariances(ar: Value, ma: Value, count: int) -> Value:
+    """The covariances of x[t] with the moving averages in x[t], x[t + 1], ..., for noise of variance 1."""
+    moving, terms = joined([[1.0], ma], -1), np.arange(ma.shape[-1] + 1)
+    response = _impulse_response(ar, ma, len(terms)) if ar.shape[-1] else moving[..., None]
+    return (_at(moving, np.arange(count)[:, None] + terms) @ response)[..., 0]
+
+
 def autocovariance_matrix(ar: Value, ma: Value) -> Value:
     """The covariance of as many consecutive values as `ar` has, for noise of variance 1, by Yule and Walker."""
-    lags, terms = np.arange(ar.shape[-1] + 1), np.arange(ma.shape[-1] + 1)
+    lags = np.arange(ar.shape[-1] + 1)
     polynomial = joined([[1.0], -ar], -1)
     equations = _at(polynomial, lags[:, None] - lags) + _at(polynomial, np.where(lags > 0, lags[:, None] + lags, -1))
-    sides = _at(joined([[1.0], ma], -1), lags[:, None] + terms) @ _impulse_response(ar, ma, len(terms))
+    sides = moving_covariances(ar, ma, len(lags))[..., None]
     return solve(equations, sides)[..., 0][..., abs(lags[:-1, None] - lags[:-1])]
+
+
+def ties_to_later(ar: Value, ma: Value) -> Value:
+    """The covariances of the first values, one for each of `ar`, with the moving averages of the steps after them."""
+    first, later = np.arange(ar.shape[-1]), ar.shape[-1] + np.arange(ma.shape[-1])
+    return _at(moving_covariances(ar, ma, ma.shape[-1] + 1), later - first[:, None])
 
 
 def state_size(ar: Value, ma: Value) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from pymcx.distributions.base import Parameter, parameter
 from pymcx.distributions.constraints import Condition, positive, real, real_vector
-from pymcx.distributions.series import arma
+from pymcx.distributions.series import arma, arma_likelihood
 from pymcx.distributions.series.base import for_loop, last_steps, time_last
 from pymcx.distributions.series.kalman import Dynamics, LinearSystem
 from pymcx.distributions.series.recursion import recur
@@ -25,6 +25,15 @@ from pymcx.tensors.value import Value, as_value
 # that of rounding rises, and the two meet near the root of float64's precision.
 DIFFUSE = 1e8
 _COEFFICIENTS = ("ar", "ma", "seasonal_ar", "seasonal_ma")
+
+
+def _less_autoregression(x: Value, weights: Value, spacing: int) -> Value:
+    """x[t] less `weights` times x[t - spacing], x[t - 2 * spacing], ..., at the steps that have all those lags."""
+    start, rest = spacing * weights.shape[-1], x[..., spacing * weights.shape[-1] :]
+    for k in range(weights.shape[-1]):
+        lag = spacing * (k + 1)
+        rest = rest - weights[..., k : k + 1] * x[..., start - lag : x.shape[-1] - lag]
+    return rest
 
 
 class SARIMA(StateSpace):
@@ -97,10 +106,14 @@ class SARIMA(StateSpace):
         factors: list[Any] = [[1, -1]] * self.difference + [seasonal] * self.seasonal_difference
         return np.asarray(functools.reduce(np.convolve, factors, np.ones(1)))
 
+    def _coefficients(self, count: int) -> tuple[Value, Value]:
+        """Those of the last `count` values of w, `timed`, with the seasonal parts multiplied in."""
+        ar, ma, seasonal_ar, seasonal_ma = (last_steps(self.timed(name), count, 1) for name in _COEFFICIENTS)
+        return -arma.with_seasons(-ar, -seasonal_ar, self._period), arma.with_seasons(ma, seasonal_ma, self._period)
+
     def _stationary_form(self, count: int) -> Form:
         """That of the last `count` values of w."""
-        ar, ma, seasonal_ar, seasonal_ma = (last_steps(self.timed(name), count, 1) for name in _COEFFICIENTS)
-        ar, ma = -arma.with_seasons(-ar, -seasonal_ar, self._period), arma.with_seasons(ma, seasonal_ma, self._period)
+        ar, ma = self._coefficients(count)
         variance = last_steps(self.timed("scale"), count)[..., None, None] ** 2
         transition, column = arma.state_dynamics(ar, ma)
         size, noise = transition.shape[-1], last_steps(variance, count - 1, 2) * (column * column.mT)
@@ -159,14 +172,19 @@ class SARIMA(StateSpace):
         mean = joined([f.stop_gradient(centre), system.first_mean[self._lost :]], -2)
         return dataclasses.replace(system, first_mean=mean), y
 
+    def _differences(self, x: Value) -> Value:
+        """w, with the whole batch shape."""
+        y, lags = x - self.timed("loc"), np.flatnonzero(self._differencing)
+        w = sum(self._differencing[lag] * y[..., self._lost - lag : self.length - lag] for lag in lags)
+        return f.broadcast_to(w, (*self.batch_with(x), self.length - self._lost))
+
     def _differenced(self, x: Value) -> tuple[LinearSystem, Value]:
         """The system of w, and w. It needs half the state, and no stand-in for the flat prior; but also no gaps."""
-        batch, count, y = self.batch_with(x), self.length - self._lost, x - self.timed("loc")
-        form, lags = self._stationary_form(count), np.flatnonzero(self._differencing)
-        w = sum(self._differencing[lag] * y[..., self._lost - lag : self.length - lag] for lag in lags)
+        batch, count = self.batch_with(x), self.length - self._lost
+        form = self._stationary_form(count)
         dynamics = Dynamics(*(for_loop(term, 2, batch, count) for term in form.dynamics))
         system = LinearSystem(dynamics, form.first_mean, form.first_covariance, np.ones((count, *batch, 1, 1), bool))
-        return system, for_loop(f.broadcast_to(w, (*batch, count))[..., None, None], 2, batch, count)
+        return system, for_loop(self._differences(x)[..., None, None], 2, batch, count)
 
     def _can_difference(self, present: np.ndarray) -> bool:
         """Parameters that change with time count from the first step, which the differences leave out."""
@@ -179,8 +197,12 @@ class SARIMA(StateSpace):
     def marginal_log_prob(self, x: Value, present: np.ndarray) -> Value:
         if not self._can_difference(present):
             return super().marginal_log_prob(x, present) + self._lost * self._flat_prior()
-        system, w = self._differenced(x)
-        return system.log_likelihood(w)
+        w = self._differences(x)
+        ar, ma = (timed[..., 0, :] for timed in self._coefficients(1))
+        if w.shape[-1] <= ar.shape[-1]:  # No value has all its lags.
+            return self._log_steps(x, present).sum(-1)
+        moving = _less_autoregression(_less_autoregression(w, self.ar, 1), self.seasonal_ar, self._period)
+        return arma_likelihood.log_likelihood(ar, ma, self.scale, w[..., : ar.shape[-1]], moving)
 
     def _log_steps(self, x: Value, present: np.ndarray) -> Value:
         if self._can_difference(present):
