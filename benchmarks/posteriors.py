@@ -33,12 +33,26 @@ POSTERIORS = (
 HARD = ("pilots", "prophet", "motorcycle", "drivers", "ovarian", "bym2")
 FURTHER = tuple(further.SIMULATORS)
 
+# The manual's recipes, with the variables that they are scored on. The peers draw no hidden states.
+RECIPES = {
+    "airline": ("scale", "ma", "seasonal_ma"),
+    "shop": ("level_scale", "slope_scale", "season_scale", "per_price", "noise"),
+    "advertising": ("drift", "noise"),
+    "recapture": ("survival", "detection"),
+    "oral": ("ka", "volume", "usual", "spread", "ke", "noise"),
+    "oral_solved": ("ka", "volume", "usual", "spread", "ke", "noise"),
+    "robertson": ("k",),
+}
+
 
 def folder(name: str = "") -> Path:
     """Where the 13 real posteriors are: `PYMCX_POSTERIORS`, or `shared/posteriors` beside the repository.
 
-    For the `name` of a hard one, it is the folder `hard` beside that.
+    For the `name` of a hard one, it is the folder `hard` beside that. For a recipe, it is where
+    `benchmarks.series` writes them.
     """
+    if name in RECIPES:
+        return ROOT / "benchmarks" / "results" / "recipes"
     quick = Path(os.environ.get("PYMCX_POSTERIORS") or ROOT.parent / "shared" / "posteriors")
     return quick.parent / "hard" if name in HARD else quick
 
@@ -77,7 +91,7 @@ def reported(name: str) -> tuple[str, ...]:
         return further.REPORTED[name]
     if name in large.CASES:
         return large.REPORTED[program(name)]
-    return tuple(reference(name))
+    return RECIPES.get(name) or tuple(reference(name))
 
 
 def program(name: str) -> str:
@@ -85,10 +99,15 @@ def program(name: str) -> str:
     return large.CASES[name].program if name in large.CASES else name
 
 
+def recipe_of(name: str) -> str:
+    """The name of a case's data and pymcx model. `oral_solved` differs from `oral` only in the peers' programs."""
+    return name.removesuffix("_solved")
+
+
 def _file(name: str, filename: str) -> Path:
-    if name not in POSTERIORS + HARD:
+    if name not in (*POSTERIORS, *HARD, *RECIPES):
         raise ValueError(f"Unknown posterior {name!r}. Choose from {', '.join(POSTERIORS + FURTHER + HARD)}.")
-    path = folder(name) / name / filename
+    path = folder(name) / recipe_of(name) / filename
     if not path.is_file():
         raise FileNotFoundError(f"{path} does not exist. Set PYMCX_POSTERIORS to the folder that holds the posteriors.")
     return path

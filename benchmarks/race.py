@@ -25,14 +25,19 @@ NEAR_THE_LEAD = 0.7  # of the leading pilot's rate
 
 
 def measure(worker: Worker, name: str, call: Call, *, check: bool = True) -> Timing:
-    """Times one call and scores its draws: against the reference where there is one, and otherwise by R-hat."""
+    """Times one call and scores its draws: against the reference where there is one, and otherwise by R-hat.
+
+    The means of a recipe are checked even in a pilot, since a slow peer gets no other run.
+    """
     seconds, peak_bytes = worker.sample(name, call)
     draws, gradients, divergences = worker.outcome(name)
     problems = []
-    if check and name in posteriors.POSTERIORS + posteriors.FURTHER + posteriors.HARD:
+    if check and name in (*posteriors.POSTERIORS, *posteriors.FURTHER, *posteriors.HARD, *posteriors.RECIPES):
         problems = scoring.problems(draws, posteriors.reference(name))
     elif check:
         problems = scoring.convergence_problems(draws)
+    elif name in posteriors.RECIPES:
+        problems = scoring.mean_problems(draws, posteriors.reference(name))
     chains, length = next(iter(draws.values())).shape[:2]
     return Timing(seconds, scoring.min_ess(draws), problems, chains, length, gradients, divergences, peak_bytes)
 
@@ -45,10 +50,10 @@ def time_pymcx(worker: Worker, name: str) -> Figure:
         return Figure(failure=error.reason, detail=error.detail)
 
 
-def pilot(worker: Worker, name: str, setting: Setting, draws: int, cap: float) -> Figure:
+def pilot(worker: Worker, name: str, setting: Setting, draws: int, cap: float, warmup: int | None = None) -> Figure:
     """One chain of a peer, stopped at `cap` seconds."""
     try:
-        call = Call(SEEDS[0], setting.metric, chains=1, draws=draws, cap=cap)
+        call = Call(SEEDS[0], setting.metric, chains=1, draws=draws, warmup=warmup, cap=cap)
         return Figure(pilot=measure(worker, name, call, check=False))
     except NoResult as error:
         return Figure(Timing(cap) if error.reason == "capped" else None, failure=error.reason, detail=error.detail)

@@ -66,7 +66,7 @@ class Figure:
         """The median score of the full runs, or else the pilot's estimate of it."""
         if self.runs:
             return statistics.median(run.score for run in self.runs)
-        return self.pilot.speed if self.pilot and not self.failure else 0.0
+        return self.pilot.score if self.pilot and not self.failure else 0.0
 
 
 Row = dict[str, Figure]  # by the setting's label

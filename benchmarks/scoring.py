@@ -46,6 +46,16 @@ def convergence_problems(draws: Draws) -> list[str]:
     return found
 
 
+def mean_problems(draws: Draws, reference: Reference, errors: float = 4.5) -> list[str]:
+    """The variables with a mean that is over `errors` combined Monte Carlo errors from the reference."""
+    found = []
+    for name, values in draws.items():
+        expected = reference[name]
+        distance = np.abs(values.mean(axis=(0, 1)) - expected["mean"]) / np.hypot(_mcse(values), expected["mcse_mean"])
+        found += _worst(name, distance, errors, "the mean is {:.1f} Monte Carlo errors from the reference")
+    return found
+
+
 def problems(
     draws: Draws, reference: Reference, errors: float = 4.5, long_run: Callable[[], Draws] | None = None
 ) -> list[str]:
@@ -64,11 +74,9 @@ def problems(
             found.append(f"{name}: shape {np.shape(draws[name])[2:]}, not {np.shape(expected['mean'])}")
         else:
             scored[name] = np.asarray(draws[name], dtype=float)
-    found += convergence_problems(scored)
+    found += convergence_problems(scored) + mean_problems(scored, reference, errors)
     for name, values in scored.items():
         expected = reference[name]
-        distance = np.abs(values.mean(axis=(0, 1)) - expected["mean"]) / np.hypot(_mcse(values), expected["mcse_mean"])
-        found += _worst(name, distance, errors, "the mean is {:.1f} Monte Carlo errors from the reference")
         sd_error = np.abs(values.std(axis=(0, 1), ddof=1) / expected["sd"] - 1)
         is_excused = sd_error <= errors * _mcse(values, "sd") / expected["sd"]
         is_heavy = stats.kurtosis(values, axis=(0, 1), fisher=False) > HEAVY_KURTOSIS

@@ -1,128 +1,135 @@
-"""Times the recipes of docs/forecasting.md, beside stanli where that is installed; and long series."""
+"""Times the manual's forecasting and ODE recipes on one core, beside stanli and PyMC with nutpie."""
 
 import argparse
-import ast
-import importlib.util
 import json
+import math
 import os
-import re
-import resource
-import subprocess
 import sys
+import tempfile
 import time
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
 
-import numpy as np
+from benchmarks import environment, race, recipes, tables
+from benchmarks.engines import Call
+from benchmarks.first_answer import Answer
+from benchmarks.posteriors import RECIPES, recipe_of
+from benchmarks.results import FOLDER, PYMCX, TUNED, Figure, Results, Row
+from benchmarks.worker import NoResult, Worker
 
-import pymcx as pm
-from benchmarks import posteriors, scoring
-
-# The Stan programs draw no states, so both engines are scored on the parameters. pymcx's time includes its states.
-PARAMETERS = {
-    "airline": ("scale", "ma", "seasonal_ma"),
-    "shop": ("level_scale", "slope_scale", "season_scale", "per_price", "noise"),
-    "advertising": ("drift", "noise"),
-    "recapture": ("survival", "detection"),
-}
-LENGTHS = (1_000, 10_000)
-
-
-def recipes() -> dict[str, Any]:
-    """The data and the models of the manual's page, without its fits."""
-    names: dict[str, Any] = {}
-    page = (posteriors.ROOT / "docs" / "forecasting.md").read_text(encoding="utf-8")
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        for statement in ast.parse(block).body:
-            exec(ast.unparse(statement), names)
-            if isinstance(statement, ast.FunctionDef):
-                break
-    return names
+PEERS = ("stanli", "nutpie")
+USUAL_WARMUP = {"stanli": 1000, "nutpie": 400}
+SLOW = ("shop", "oral_solved", "robertson")  # A full run of any peer would take minutes.
+STANLI_ALONE = ("robertson",)  # PyMC's solver calls SciPy from Python, and no chain ends in the time allowed.
+PATIENCE = 2  # PyMC's first answer is waited for so many times as long as pymcx's took.
 
 
-def timed(call: Callable[[], Any]) -> tuple[Any, float]:
-    """The result of a call, and its seconds."""
-    began = time.perf_counter()
-    return call(), time.perf_counter() - began
-
-
-def with_pymcx(name: str) -> list[float]:
-    """Seconds for the first fit and for the next, and the next one's effective draws per second."""
-    model = recipes()[name]
-    first = timed(lambda: pm.sample(model, seed=1, progress=False))[1]
-    fit, later = timed(lambda: pm.sample(model, seed=2, progress=False))
-    return [first, later, scoring.min_ess(scoring.draws_of(fit, PARAMETERS[name])) / later]
-
-
-def with_stanli(name: str) -> float:
-    """The effective draws per second of four chains at Stan's defaults."""
-    import stanli
-
-    page = recipes()
-    columns = {
-        "airline": {"y": np.log(page["passengers"])},
-        "shop": {"y": page["table"].sales[:120].to_numpy(), "price": page["table"].price[:120].to_numpy()},
-        "advertising": {"y": page["visits"], "spend": page["spend"]},
-        "recapture": {"seen": page["histories"].astype(int), "animals": page["animals"]},
-    }[name]
-    data = columns | {"N": len(next(iter(columns.values())))}
-    source = posteriors.ROOT / "benchmarks" / "peers" / "stan" / f"{name}.stan"
-    model = stanli.Model(stan_file=source, data=data, fast_math=True)
-    fit, seconds = timed(lambda: model.sample(seed=2, chains=4, parallel_chains=min(os.cpu_count() or 1, 4), refresh=0))
-    draws = {key: np.reshape(fit[key], (fit.n_chains, fit.n_draws, -1)) for key in PARAMETERS[name]}
-    return scoring.min_ess(draws) / seconds
-
-
-def long_series(length: int) -> list[float]:
-    """For a short run on a trend and a season: milliseconds for each leapfrog step, and the peak megabytes."""
-    generator = np.random.default_rng(0)
-    season = np.resize(generator.normal(size=12), length)
-    y = generator.normal(0, 0.01, length).cumsum().cumsum() + season + generator.normal(0, 0.5, length)
-
-    @pm.inline(y=y)
-    def model(cfg: Any) -> None:
-        scales = pm.LogNormal(np.log([0.1, 0.01, 0.01, 0.5]), 0.2, name="scales")
-        parts = [
-            pm.structural.Trend(*scales[:2], pm.Normal(0, 10)),
-            pm.structural.Season(12, scales[2], pm.Normal(0, 3)),
-        ]
-        pm.Structural(parts, scales[3], name="y", observed=cfg.y)
-
-    def run() -> Any:
-        with warnings.catch_warnings(action="ignore"):  # The run is too short to converge.
-            return pm.sample(model, 20, tune=40, seed=1, save_warmup=True, progress=False)
-
-    run()
-    fit, seconds = timed(run)
-    steps = sum(float(fit[group]["n_steps"][0].sum()) for group in ("sample_stats", "warmup_sample_stats"))
-    return [1000 * seconds / steps, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]
-
-
-def apart(call: str) -> Any:
-    """A call of this module in a new process, with no cache of compiled code."""
-    code = f"import json; from benchmarks import series; print(json.dumps(series.{call}))"
-    variables = os.environ | {"PYMCX_CACHE_MB": "0"}
-    done = subprocess.run([sys.executable, "-c", code], env=variables, stdout=subprocess.PIPE, text=True, check=True)
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Prints the tables."""
+def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.series", description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"by default all of {[*PARAMETERS, 'long']}")
-    cases = parser.parse_args(arguments).cases or [*PARAMETERS, "long"]
-    if unknown := [name for name in cases if name not in (*PARAMETERS, "long")]:
-        parser.error(f"unknown case {unknown[0]!r}")
-    print("| recipe | first fit, s | later fit, s | ESS/s | stanli's ESS/s |\n|---|--:|--:|--:|--:|")
-    for name in (name for name in cases if name in PARAMETERS):
-        first, later, rate = apart(f"with_pymcx({name!r})")
-        peer = f"{apart(f'with_stanli({name!r})'):,.0f}" if importlib.util.find_spec("stanli") else "not installed"
-        print(f"| `{name}` | {first:.1f} | {later:.2f} | {rate:,.0f} | {peer} |", flush=True)
-    if "long" in cases:
-        print("\n| steps | ms for each leapfrog step of 8 chains | peak MB |\n|--:|--:|--:|")
-        for length in LENGTHS:
-            print("| {:,} | {:.1f} | {:,.0f} |".format(length, *apart(f"long_series({length})")), flush=True)
+    add = parser.add_argument
+    add("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(RECIPES)} (default: all)")
+    add("--peers", type=lambda text: text.split(","), default=PEERS, help=f"some of {','.join(PEERS)}")
+    add("--cap", type=float, default=20, metavar="SECONDS", help="limit on a peer's first chain (default: 20)")
+    add("--patience", type=float, default=PATIENCE, help="stop PyMC's first answer at this multiple of pymcx's time")
+    add("--output", type=Path, default=FOLDER / "series.json", metavar="FILE", help="where to save the results")
+    environment.add_argument(parser)
+    arguments = parser.parse_args()
+    arguments.cases = list(dict.fromkeys(arguments.cases or RECIPES))
+    for given, known in ((arguments.cases, RECIPES), (arguments.peers, PEERS)):
+        if unknown := set(given) - set(known):
+            parser.error(f"unknown: {', '.join(sorted(unknown))}. Choose from {', '.join(known)}")
+    return arguments
+
+
+def _time_pymcx(name: str, cores: Collection[int]) -> tuple[float, Figure]:
+    """The seconds to the first answer, and the later fits. The first is the reference for all others of the recipe."""
+    with tempfile.TemporaryDirectory() as caches, Worker(PYMCX.engine, cores, Path(caches)) as worker:
+        start = time.perf_counter()
+        worker.sample(name, Call(seed=0))
+        seconds = time.perf_counter() - start
+        recipes.write_reference(name, worker.outcome(name).draws)
+        return seconds, race.time_pymcx(worker, name)
+
+
+def _time_first_of_pymc(name: str, cores: Collection[int], draws: int, limit: float, answer: Answer) -> None:
+    """Adds PyMC's first answer, or `limit` if it takes longer. The race reports any other failure."""
+    with tempfile.TemporaryDirectory() as caches, Worker("nutpie", cores, Path(caches)) as worker:
+        start = time.perf_counter()
+        try:
+            worker.build(name, cap=limit)
+            left = max(0.0, limit - (time.perf_counter() - start))
+            worker.sample(name, Call(race.SEEDS[0], chains=race.PEER_CHAINS, draws=draws, cap=left))
+            answer.cold["nutpie"] = time.perf_counter() - start
+        except NoResult as error:
+            if error.reason == "capped":
+                answer.cold["nutpie"] = limit
+                answer.capped.append("nutpie")
+
+
+def _half_chains(workers: Mapping[str, Worker], name: str, draws: int, cap: float) -> Row:
+    """One chain of each setting, with half the warm-up and half the draws, so that warm-up keeps its share."""
+    row: Row = {}
+    for setting in (setting for setting in TUNED if setting.engine in workers):
+        allowed, warmup = race.pilot_cap(row, draws // 2, cap), USUAL_WARMUP[setting.engine] // 2
+        row[setting.label] = race.pilot(workers[setting.engine], name, setting, draws // 2, allowed, warmup)
+    return row
+
+
+def _first_answers(answers: Mapping[str, Answer]) -> str:
+    lines = []
+    for name, answer in answers.items():
+        bound = ">" if answer.capped else ""
+        peer, ratio = (bound + tables.number(x) for x in (answer.cold.get("nutpie"), answer.over("nutpie")))
+        lines.append([name, tables.number(answer.cold["pymcx"]), peer, ratio])
+    return "\n\n".join(
+        [
+            "Seconds from process start to the first fit, with empty caches. > marks a peer that was stopped.",
+            tables.markdown(["model", "pymcx", "PyMC with nutpie", "pymcx over PyMC"], lines),
+        ]
+    )
+
+
+def _run(arguments: argparse.Namespace, workers: Mapping[str, Worker], cores: Collection[int]) -> str:
+    results, answers, start = Results(len(cores)), dict[str, Answer](), time.perf_counter()
+    with Worker(PYMCX.engine, cores) as own:  # Starting each engine also reads its libraries from disk, untimed.
+        for worker in (own, *workers.values()):
+            results.versions |= worker.versions()
+    own_figures: dict[str, Figure] = {}
+    for name in arguments.cases:
+        recipes.write_data(name)
+        if (recipe := recipe_of(name)) not in own_figures:
+            seconds, own_figures[recipe] = _time_pymcx(name, cores)
+            answers[name] = Answer({PYMCX.engine: seconds})
+        kept = next((run.chains * run.draws for run in own_figures[recipe].runs), race.USUAL_DRAWS)
+        draws = math.ceil(kept / race.PEER_CHAINS)
+        if name in answers and "nutpie" in workers:
+            limit = arguments.patience * answers[name].cold[PYMCX.engine]
+            _time_first_of_pymc(name, cores, draws, limit, answers[name])
+        racing = {engine: x for engine, x in workers.items() if engine == "stanli" or name not in STANLI_ALONE}
+        if name in SLOW:
+            peers = _half_chains(racing, name, draws, arguments.cap)
+        else:
+            peers = race.race_peers(racing, name, kept, arguments.cap)
+        row = results.rows[name] = {PYMCX.label: own_figures[recipe]} | peers
+
+        results.save(arguments.output)
+        stored = json.dumps({key: asdict(answer) for key, answer in answers.items()}, indent=1)
+        arguments.output.with_stem(f"{arguments.output.stem}_first_answer").write_text(stored + "\n")
+        summary = ", ".join(f"{label} {tables.cell(figure)}" for label, figure in row.items()).replace("\\", "")
+        print(f"[{time.perf_counter() - start:4.0f} s] {name}: {summary}", file=sys.stderr)
+    return f"{tables.speed_table(results)}\n\n{_first_answers(answers)}"
+
+
+def main() -> None:
+    """Runs the command."""
+    arguments = _arguments()
+    environment.install(arguments.peer_python)
+    cores = sorted(os.sched_getaffinity(0))[-1:]
+    with ExitStack() as stack:
+        workers = {engine: stack.enter_context(Worker(engine, cores)) for engine in arguments.peers}
+        print(_run(arguments, workers, cores))
 
 
 if __name__ == "__main__":

@@ -3,17 +3,17 @@
 import statistics
 from collections.abc import Iterable, Sequence
 
-from benchmarks.posteriors import FURTHER, HARD, POSTERIORS
+from benchmarks.posteriors import FURTHER, HARD, POSTERIORS, RECIPES
 from benchmarks.race import SEEDS
 from benchmarks.results import DEFAULTS, NUMPYRO, PYMCX, SETTINGS, TUNED, Figure, Results, Row, best, ratio
 
-GROUPS = {"real posteriors": POSTERIORS, "further models": FURTHER, "hard posteriors": HARD}
+GROUPS = {"real posteriors": POSTERIORS, "further models": FURTHER, "hard posteriors": HARD, "recipes": tuple(RECIPES)}
 RATIOS = {"over best tuned peer": TUNED, "over peers' defaults": DEFAULTS, "over NumPyro": (NUMPYRO,)}
 LEGEND = (
     "Plain figures are the median of three seeds, and the best tuned peer is in bold. Settings that were behind got "
-    "less time: * is one seed, ~ is estimated from one chain whose draws were not checked, and 'capped' gives the "
-    "time at which that chain was stopped. A wrong fit scores nothing. The peers' defaults are the better of the two "
-    "diagonal settings."
+    "less time: * is one seed, ~ is estimated from one chain (of which only a recipe's means are checked), and "
+    "'capped' gives the time at which that chain was stopped. A wrong fit scores nothing. The peers' defaults are the "
+    "better of the two diagonal settings."
 )
 
 
@@ -66,6 +66,8 @@ def faults(results: Results) -> str:
         for label, figure in row.items():
             if figure.detail:
                 lines.append(f"- {name}, {label}: {figure.detail.strip().splitlines()[-1]}")
+            if figure.pilot and figure.pilot.problems:
+                lines.append(f"- {name}, {label}, first chain: {'; '.join(figure.pilot.problems[:2])}")
             for seed, run in zip(SEEDS, figure.runs, strict=False):
                 if run.problems:
                     more = f" (and {len(run.problems) - 2} more)" if len(run.problems) > 2 else ""

@@ -76,11 +76,11 @@ class Worker:
         """The versions of the engine's packages."""
         return self._request("versions")
 
-    def build(self, name: str, draws: int | None = None) -> float:
-        """Builds a model unless it is built, and returns the seconds taken. Given `draws`, it compiles too."""
+    def build(self, name: str, draws: int | None = None, cap: float | None = None) -> float:
+        """Builds a model unless it is built, within `cap` seconds, and returns its time. Given `draws`, it compiles."""
         if name in self._built:
             return 0.0
-        seconds: float = self._request("build", name=name, draws=draws)["seconds"]
+        seconds: float = self._request("build", cap, name=name, draws=draws)["seconds"]
         self._built.add(name)
         return seconds
 

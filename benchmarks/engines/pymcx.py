@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import pymcx as pm
-from benchmarks import posteriors
+from benchmarks import posteriors, recipes
 from benchmarks.engines import Call, Outcome
 from benchmarks.further_models import FURTHER_MODELS, LARGE_MODELS
 from benchmarks.hard_models import HARD_MODELS
@@ -19,9 +19,11 @@ class Program:
     """See `benchmarks.engines.Program`."""
 
     def __init__(self, name: str) -> None:
-        self.model = (MODELS | FURTHER_MODELS | HARD_MODELS | LARGE_MODELS)[posteriors.program(name)](
-            posteriors.load(name)
-        )
+        if name in posteriors.RECIPES:
+            self.model = recipes.model(name)
+        else:
+            define = (MODELS | FURTHER_MODELS | HARD_MODELS | LARGE_MODELS)[posteriors.program(name)]
+            self.model = define(posteriors.load(name))
 
     def prepare(self, draws: int) -> None:
         with warnings.catch_warnings(action="ignore", category=pm.ConvergenceWarning):

@@ -1,7 +1,7 @@
 data {
-  int N;
-  vector[N] y;
-  vector[N] spend;
+  int N_visits;
+  vector[N_visits] visits;
+  vector[N_visits] spend;
 }
 parameters {
   real<lower=0> drift;
@@ -14,13 +14,13 @@ model {
   real aa = 100;
   real ab = 0;
   real bb = 25;
-  vector[N] errors;
-  vector[N] variances;
-  for (t in 1:N) {
+  vector[N_visits] errors;
+  vector[N_visits] variances;
+  for (t in 1:N_visits) {
     real with_a = aa + ab * spend[t];
     real with_b = ab + bb * spend[t];
     variances[t] = with_a + with_b * spend[t] + square(noise);
-    errors[t] = y[t] - a - b * spend[t];
+    errors[t] = visits[t] - a - b * spend[t];
     real gain_a = with_a / variances[t];
     real gain_b = with_b / variances[t];
     a += gain_a * errors[t];

@@ -1,15 +1,17 @@
 data {
-  int N;
-  vector[N] y;
+  int N_passengers;
+  vector[N_passengers] passengers;
 }
 transformed data {
+  int N = N_passengers;
   int n = N - 13;
+  vector[N] y = log(passengers);
   vector[n] w = y[14:N] - y[13:N - 1] - y[2:N - 12] + y[1:n];
 }
 parameters {
   real<lower=0> scale;
-  real<lower=-1, upper=1> ma;
-  real<lower=-1, upper=1> seasonal_ma;
+  vector<lower=-1, upper=1>[1] ma;
+  vector<lower=-1, upper=1>[1] seasonal_ma;
 }
 model {
   // The differences are a moving average of order 13. The Schur recursion factors their Toeplitz covariance, one
@@ -19,11 +21,11 @@ model {
   vector[14] expected = rep_vector(0, 14);
   vector[n] errors;
   vector[n] variances;
-  column[1] = (1 + square(ma)) * (1 + square(seasonal_ma));
-  column[2] = ma * (1 + square(seasonal_ma));
-  column[12] = ma * seasonal_ma;
-  column[13] = (1 + square(ma)) * seasonal_ma;
-  column[14] = ma * seasonal_ma;
+  column[1] = (1 + square(ma[1])) * (1 + square(seasonal_ma[1]));
+  column[2] = ma[1] * (1 + square(seasonal_ma[1]));
+  column[12] = ma[1] * seasonal_ma[1];
+  column[13] = (1 + square(ma[1])) * seasonal_ma[1];
+  column[14] = ma[1] * seasonal_ma[1];
   other = column;
   for (t in 1:n) {
     vector[14] shifted = append_row(other[2:14], 0);

@@ -1,14 +1,14 @@
 data {
-  int N;
-  array[N, 6] int seen;
-  array[N] int animals;
+  int N_seen;
+  array[N_seen, 6] int seen;
+  array[N_seen] int animals;
 }
 transformed data {
   // The likelihood needs only these counts.
   vector[5] survived = rep_vector(0, 5);
   vector[6] last_seen = rep_vector(0, 6);
   real caught = 0;
-  for (i in 1:N) {
+  for (i in 1:N_seen) {
     int first = 0;
     int last = 0;
     for (t in 1:6) {

@@ -1,7 +1,7 @@
 data {
-  int N;
-  vector[N] y;
-  vector[N] price;
+  int N_sales;
+  vector[N_sales] sales;
+  vector[N_sales] price;
 }
 transformed data {
   matrix[13, 13] transition = rep_matrix(0, 13, 13);
@@ -23,12 +23,12 @@ model {
   vector[13] state = append_row(50, rep_vector(0, 12));
   matrix[13, 13] covariance = diag_matrix(append_row([400, 1]', rep_vector(25, 11)));
   vector[13] pushes = append_row(square([level_scale, slope_scale, season_scale]'), rep_vector(0, 10));
-  vector[N] errors;
-  vector[N] variances;
-  for (t in 1:N) {
+  vector[N_sales] errors;
+  vector[N_sales] variances;
+  for (t in 1:N_sales) {
     vector[13] tied = covariance[:, 1] + covariance[:, 3];
     variances[t] = tied[1] + tied[3] + square(noise);
-    errors[t] = y[t] - per_price * price[t] - state[1] - state[3];
+    errors[t] = sales[t] - per_price * price[t] - state[1] - state[3];
     state = transition * (state + tied * (errors[t] / variances[t]));
     covariance = add_diag(transition * (covariance - tied * (tied' / variances[t])) * transition', pushes);
   }
