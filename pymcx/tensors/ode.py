@@ -26,13 +26,15 @@ from pymcx.graph.evaluation import evaluate
 from pymcx.graph.node import Node, constant, placeholder, substitute, unknowns
 from pymcx.graph.ops import elementwise as ew
 from pymcx.graph.ops import shapes
+from pymcx.graph.ops.ode import Equation
+from pymcx.graph.ops.reductions import smallest
 from pymcx.graph.ops.runge_kutta import Tolerances
-from pymcx.graph.ops.switches import Switches, find_switches
+from pymcx.graph.ops.switches import Switches, find_switches, with_blurred_curves
 from pymcx.tensors import formulas, memory, watch
 from pymcx.tensors.array_functions import take_along_axis
 from pymcx.tensors.dims import Dim
 from pymcx.tensors.events import Dose, Jumps, Reset, Slots, is_by_subject, jumps_of, per_subject
-from pymcx.tensors.ode_systems import MARGIN, System
+from pymcx.tensors.ode_systems import MARGIN, System, by_subject
 from pymcx.tensors.recording import recorded
 from pymcx.tensors.scan import call_in_loop
 from pymcx.tensors.value import Numeric, Value, as_float_node, as_value, with_its_axes
@@ -59,8 +61,9 @@ def odeint(
 ) -> Value:
     """Solves `dy/dt = f(t, y)` from `y(t0) = y0`, and returns one row for each of the sorted `times`.
 
-    The solver steps to each time at which `f` switches, such as those of `t % 12 < 0.5`. A solve that blows up or runs
-    out of steps gives NaN: the sampler rejects that proposal, and counts it.
+    The solver steps to each time at which `f` switches, such as those of `t % 12 < 0.5`, and into each pulse that
+    switches on the state. A solve that blows up or runs out of steps gives NaN: the sampler rejects that proposal, and
+    counts it.
 
     Args:
         f: Takes the time and the state, and returns dy/dt in the shape of `y0`. It may use random variables.
@@ -73,7 +76,7 @@ def odeint(
             each entry of a list `y0`.
         method: "implicit" suits a stiff system. By default it is taken if a few draws from the prior make one.
         rtol: Each step keeps the error of every entry below `atol + rtol * |y|`.
-        atol: By default it follows the size of the state, and is at most 1e-10.
+        atol: By default it follows the size of each entry, and is at most 1e-10.
         max_steps: The most steps in one solve, besides those that end at one of `times` or at a switch.
         longest_step: A bound on the length of a step. By default there is one only where `f` could hide a pulse.
     """
@@ -162,7 +165,10 @@ def _system(f: Callable[[Value, Value], Numeric], problem: _Problem, by: Dim | N
         time, state = time.with_axes((by.axis,)), state.with_axes((*(None for _ in problem.shape), by.axis))
     slope = shapes.reshape(_slope(f, time, state, len(t.shape)), y.shape)
     span = shapes.row(problem.times, problem.times.shape[0] - 1) - problem.t0
-    system = System(origin, t, y, slope, _next_stop(find_switches(slope, t, y), t, problem.t0, span, longest))
+    found = find_switches(slope, t, y)
+    stop, levels = _next_stop(found, t, y, problem.t0, span, longest), [by_subject(x, t, y) for x, _ in found.watched]
+    switches = tuple(switch for _, switch in found.watched)
+    system = System(origin, Equation(t, y, slope, with_blurred_curves(slope, t, y), stop, levels, switches))
     if by is not None and system.ties_subjects():
         raise ModelError(
             f"With by=, each {by.name} has a solve of its own, but this f makes one's slope depend on another's state. "
@@ -210,11 +216,10 @@ def _slope(f: Callable[[Value, Value], Numeric], t: Value, y: Value, subject_axe
     return node
 
 
-def _next_stop(switches: Switches, t: Node, t0: Node, span: Node, longest_step: float | None) -> list[Node]:
+def _next_stop(switches: Switches, t: Node, y: Node, t0: Node, span: Node, longest_step: float | None) -> list[Node]:
     """The time that no step from `t` may pass, and the margin of a time; nothing if steps are free."""
-    span, waits = ew.stop_gradient(span), []
-    if switches.wait is not None:
-        waits.append(switches.wait)
+    span = ew.stop_gradient(span)
+    waits = [shapes.reshape(smallest(by_subject(wait, t, y), [0]), t.shape) for wait in switches.waits]
     if longest_step is not None:
         waits.append(constant(longest_step))
     elif switches.hidden:

@@ -40,13 +40,10 @@ class Failures(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class System:
-    """`slope` and `stop` are functions of the placeholders `origin`, the time `t` since then, and the state `y`."""
+    """An `equation` whose time is counted from the placeholder `origin`."""
 
     origin: Node
-    t: Node
-    y: Node
-    slope: Node
-    stop: list[Node]
+    equation: ode.Equation
 
     def solve(
         self, y0: Node, t0: Node, times: Node, jumps: Jumps | None, tolerances: Tolerances
@@ -57,8 +54,7 @@ class System:
         return self._solve_through(y0, t0, Value(times), jumps, tolerances)
 
     def _solve_smooth(self, y0: Node, t0: Node, elapsed: Node, tolerances: Tolerances) -> tuple[Node, Failures]:
-        slope, *stop = substitute([self.slope, *self.stop], {self.origin: t0})
-        solution = ode.solve(self.t, self.y, slope, stop, y0, elapsed, tolerances)
+        solution = ode.solve(self.equation.given({self.origin: t0}), y0, elapsed, tolerances)
         count = elapsed.shape[0]
         earlier = shapes.concatenate(shapes.zeros((1, *t0.shape)), shapes.section(elapsed, 0, 0, count - 1), axis=0)
         in_order = Value(every(ew.greater_equal(elapsed, earlier)))
@@ -111,14 +107,29 @@ class System:
 
     def ties_subjects(self) -> bool:
         """Whether one subject's slope changes with another's state or time, at a made-up point."""
-        random = seeds.generator(0, "subjects")
-        point = {
-            x: random.uniform(0.2, 0.8, x.shape).astype(x.dtype) for x in {*unknowns([self.slope]), self.t, self.y}
-        }
-        point |= {x: np.zeros(x.shape) for x in point if x.attrs.get("whole")}
-        (before,) = evaluate([self.slope], point)
-        for moved in (np.arange(self.t.size) % 2 == side for side in (0, 1)):
-            (after,) = evaluate([self.slope], point | {x: point[x] + moved * math.e for x in (self.t, self.y)})
-            if not np.array_equal(before[:, ~moved], after[:, ~moved], equal_nan=True):
-                return True
-        return False
+        t, y, slope, *_ = self.equation
+        halves = [np.arange(t.size) % 2 == side for side in (0, 1)]
+        return any(_moves_with(slope, t, y, moved)[:, ~moved].any() for moved in halves)
+
+
+def _moves_with(node: Node, t: Node, y: Node, subjects: np.ndarray) -> np.ndarray:
+    """Which entries of `node` change with the time and the state of these `subjects`, at a made-up point."""
+    random = seeds.generator(0, "subjects")
+    point = {x: random.uniform(0.2, 0.8, x.shape).astype(x.dtype) for x in dict.fromkeys([*unknowns([node]), t, y])}
+    point |= {x: np.zeros(x.shape) for x in point if x.attrs.get("whole")}
+    (before,) = evaluate([node], point)
+    (after,) = evaluate([node], point | {x: point[x] + subjects * math.e for x in (t, y)})
+    return np.asarray((before != after) & ~(np.isnan(before) & np.isnan(after)))
+
+
+def by_subject(node: Node, t: Node, y: Node) -> Node:
+    """The entries of a part of a slope on one axis, and then the subjects, wherever `f` had put their axis."""
+    if not t.ndim:
+        return shapes.flatten(node)
+    axes = [axis for axis, length in enumerate(node.shape) if length == t.size]
+    if len(axes) > 1:
+        moves = _moves_with(node, t, y, np.arange(t.size) == 0)
+        axes = [axis for axis in axes if not np.moveaxis(moves, axis, 0)[1:].any()]
+    if not axes:  # The subjects share an axis with something else, so each must heed the entries of all.
+        return shapes.broadcast(shapes.reshape(node, (node.size, 1)), (node.size, t.size))
+    return shapes.reshape(shapes.move_axis(node, axes[-1], node.ndim - 1), (node.size // t.size, t.size))

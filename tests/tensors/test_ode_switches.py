@@ -1,8 +1,8 @@
-"""`pm.odeint` steps to the switches in time of its slope, and its tolerances follow the scale of the state."""
+"""`pm.odeint` steps to the switches of its slope, and its tolerances follow the scale of the state."""
 
 import numpy as np
 import pytest
-from scipy import linalg, special
+from scipy import integrate, linalg, special
 
 import pymcx as pm
 from pymcx.backend.standalone import Standalone
@@ -121,3 +121,70 @@ def test_a_chain_of_compartments_that_start_empty_is_solved_at_any_scale(amount)
 def test_no_narrow_pulse_of_a_wave_is_stepped_over():
     total = pm.odeint(lambda t, y: np.exp(2000 * (np.cos(t) - 1)), 0, [200.0])
     assert np.asarray(total) / (2 * np.pi * special.i0e(2000)) == pytest.approx(31.5, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [
+        (lambda clock: (clock > 5) & (clock < 5 + 1e-5), 1e-5),
+        (lambda clock: (clock - 5.1) ** 2 < 1e-10, 2e-5),
+        (lambda clock: clock % 30 > 30 - 1e-3, 1e-3),
+        (lambda clock: np.maximum(0, 1 - 1e4 * np.abs(clock - 5.1)), 1e-4),
+        (lambda clock: np.exp(-(((clock - 5.1) / 1e-4) ** 2)), 1e-4 * np.sqrt(np.pi)),
+        (lambda clock: np.tanh(1e5 * (clock - 5.1)) - np.tanh(1e5 * (clock - 5.101)), 2e-3),
+        (lambda clock: np.sin(clock / 10) > np.cos(1e-4), 2e-3),
+    ],
+)
+def test_a_short_pulse_that_switches_on_the_state_is_found(pulse, area):
+    found = pm.odeint(lambda t, y: [1, 1.0 * pulse(y[0])], [0, 0], [47])
+    np.testing.assert_allclose(found[0, 1], area, rtol=1e-3)
+
+
+def test_the_implicit_method_finds_a_band_of_the_state():
+    found = pm.odeint(lambda t, y: [-y[0], 1.0 * (abs(y[0] - 0.3) < 1e-5)], [1, 0], [10], method="implicit")
+    np.testing.assert_allclose(found[0, 1], 2e-5 / 0.3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("subjects", [2, 3])  # With 3, the segments of the curve are as many as the subjects.
+def test_each_subject_has_its_own_pulses(subjects):
+    starts, knots = np.arange(subjects) * -3.3, [-99, 5.1, 5.101, 5.102]
+
+    def change(t, y):
+        return [1 + 0 * y[0], np.interp(y[0], knots, [0, 0, 1, 0]) + np.interp(t, knots, [0, 0, 1, 0])]
+
+    found = pm.odeint(change, [0, 1e-3], np.full(subjects, 20), t0=starts, by=pm.Dim(range(subjects), name="subject"))
+    np.testing.assert_allclose(found[:, 1], 3e-3, rtol=1e-3)
+
+
+def test_a_random_threshold_on_the_state_has_its_gradient_in_each_chain():
+    def exact(start, rate, limit):
+        return limit - 0.1 * (4 - np.log(start / limit) / rate)
+
+    q, wide = placeholder((3,)), placeholder((3, 2))
+    start, rate, limit = Value(q)
+    y = pm.odeint(lambda t, y: np.where(y > limit, -rate * y, -0.1), start, [4]).sum()
+    nodes = batch([y.node, *gradients([y.node], [q])], {q: wide}, 2)
+    points = np.array([[3, 0.7, 1], [5, 2, 0.8]])
+    slopes = [[(exact(*(x + d)) - exact(*(x - d))) / 2e-6 for d in 1e-6 * np.eye(3)] for x in points]
+    compiled = Standalone().run(lambda x: lower(nodes, {wide: x}), [points.T.copy()], compiled=True)
+    for found in (evaluate(nodes, {wide: points.T}), compiled):
+        np.testing.assert_allclose(found[0], exact(*points.T), rtol=1e-3)
+        np.testing.assert_allclose(found[1].T, slopes, rtol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "y0"),
+    [
+        (lambda t, y: [0 * y[0], 1e-20 * y[0] - 5 * y[1]], [1, 0]),
+        (lambda t, y: [0 * y[0], -5 * y[1]], [1, 1]),
+        (lambda t, y: [1 + 0 * y[0], 4 * (y[0] - 5) * y[1]], [0, 1]),  # It dips to 2e-22, and comes back.
+    ],
+)
+def test_a_trace_beside_a_large_entry_keeps_its_digits(change, y0):
+    exact = integrate.solve_ivp(change, (0, 10), y0, "DOP853", [1, 5, 10], rtol=1e-10, atol=1e-40).y.T
+    np.testing.assert_allclose(pm.odeint(change, y0, [1, 5, 10]), exact, rtol=5e-3)
+
+
+def test_an_entry_whose_slope_is_all_rounding_does_not_shorten_the_steps():
+    found = pm.odeint(lambda t, y: [-0.3 * y[0], -0.1 * y[1] * 3, y[0] - y[1]], [1, 1, 0], [10], max_steps=30)
+    np.testing.assert_allclose(found[0], [np.exp(-3), np.exp(-3), 0], rtol=1e-5, atol=1e-14)

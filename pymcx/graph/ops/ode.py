@@ -17,6 +17,7 @@ from pymcx.errors import ModelError
 from pymcx.graph.gradient import gradients
 from pymcx.graph.node import FLOAT, Node, Op, apply_several, constant, placeholder, results, substitute
 from pymcx.graph.ops import elementwise as ew
+from pymcx.graph.ops.crossings import Levels, Point, Switch, moving_with_jump
 from pymcx.graph.ops.loops import Body, Nodes, close, repeat_while, row_at, scan, with_row
 from pymcx.graph.ops.reductions import every, some
 from pymcx.graph.ops.runge_kutta import Dynamics, Progress, Tolerances, advance, attempt, starting_scales
@@ -42,10 +43,11 @@ class Solution(NamedTuple):
 class _System:
     """`slope` is a function of the time, the state, and the values that it took from outside.
 
-    Its first output is dy/dt. Any others are those of `Dynamics.next_stop`, and do not depend on the state.
+    Its outputs are dy/dt, its blurred form, the level of each of `switches`, and any of `Dynamics.next_stop`.
     """
 
     slope: Body
+    switches: tuple[Switch, ...]
     tolerances: Tolerances
     programs: dict[Any, Body] = field(default_factory=dict, init=False, repr=False)
 
@@ -59,32 +61,59 @@ class _System:
 
     def bind(self, captured: Sequence[Node], width: int) -> Dynamics:
         """The dynamics of a state that comes in pieces of `width` entries."""
-        (time, state, *stand_ins), (derivative, *stop) = self.slope.arguments, self.slope.outputs
+        (time, state, *stand_ins), (derivative, blurred, *others) = self.slope.arguments, self.slope.outputs
+        levels, stop = others[: len(self.switches)], others[len(self.switches) :]
         outside = dict(zip(stand_ins, captured, strict=True))
 
-        def slope(t: Node, y: Nodes) -> Nodes:
-            (found,) = substitute([derivative], {time: t, state: concatenate(*y, axis=0), **outside})
+        def slope(form: Node, t: Node, y: Nodes) -> Nodes:
+            (found,) = substitute([form], {time: t, state: concatenate(*y, axis=0), **outside})
             return _pieces(broadcast(found, state.shape), width)
 
-        return Dynamics(
-            slope, (lambda t: substitute(stop, {time: t, **outside})) if stop else None, not self.is_continuous
-        )
+        def levels_at(t: Node, y: Nodes) -> Nodes:
+            return substitute(levels, {time: t, state: concatenate(*y, axis=0), **outside})
+
+        next_stop = (lambda t: substitute(stop, {time: t, **outside})) if stop else None
+        exact, rough = functools.partial(slope, derivative), functools.partial(slope, blurred)
+        return Dynamics(exact, rough, next_stop, not self.is_continuous, Levels(self.switches, levels_at))
 
 
 def _pieces(x: Node, width: int, axis: int = 0) -> Nodes:
     return [section(x, axis, start, start + width) for start in range(0, x.shape[axis], width)]
 
 
-def solve(t: Node, y: Node, slope: Node, stop: Nodes, y0: Node, times: Node, tolerances: Tolerances) -> Solution:
-    """Solves dy/dt = slope from t = 0. A solve has failed if it did not reach the last of `times`.
+class Equation(NamedTuple):
+    """dy/dt = `slope`. All its nodes are functions of the placeholders `t` and `y`.
+
+    Attributes:
+        blurred: The slope, as `Dynamics.blurred_slope` gives it.
+        stop: Empty, or `Dynamics.next_stop` at `t`.
+        levels: The level of each of `switches`, which are those that `stop` does not know of.
+    """
+
+    t: Node
+    y: Node
+    slope: Node
+    blurred: Node
+    stop: Nodes
+    levels: Nodes
+    switches: tuple[Switch, ...]
+
+    def given(self, values: dict[Node, Node]) -> "Equation":
+        slope, blurred, *others = substitute([self.slope, self.blurred, *self.stop, *self.levels], values)
+        stop, levels = others[: len(self.stop)], others[len(self.stop) :]
+        return self._replace(slope=slope, blurred=blurred, stop=stop, levels=levels)
+
+
+def solve(equation: Equation, y0: Node, times: Node, tolerances: Tolerances) -> Solution:
+    """Solves from t = 0. A solve has failed if it did not reach the last of `times`.
 
     The entries of the state, and the times, are on the first axis. Any others run over independent systems.
-    `slope` is a function of the placeholders `t` and `y`. `stop` is empty, or `Dynamics.next_stop` at `t`.
     """
+    t, y, slope, blurred, stop, levels, switches = equation
     if y.ndim == 1 and y.size <= ENTRY_BY_ENTRY_UP_TO and gains_by_entry([y], [slope]):
-        slope = joined(by_entry([slope], {y: entries_of(y)})[0])
-    body, captured = close([t, y], [slope, *stop])
-    return Solution(*results(_solve(y0, times, *captured, system=_System(body, tolerances)))[:4])
+        slope, blurred = map(joined, by_entry([slope, blurred], {y: entries_of(y)}))
+    body, captured = close([t, y], [slope, blurred, *levels, *stop])
+    return Solution(*results(_solve(y0, times, *captured, system=_System(body, switches, tolerances)))[:4])
 
 
 def _solve(y0: Node, times: Node, *captured: Node, system: _System) -> Node:
@@ -198,7 +227,9 @@ def _undoing(f: Dynamics, parameters: Nodes, is_implicit: bool) -> Callable[[Nod
     def undo(recorded: Nodes, running: Nodes) -> Nodes:
         # Fresh inputs make the gradient stop at the step. A step that was not taken must add nothing to the sums.
         t, h, *y = inputs = [placeholder(x.shape) for x in recorded]
-        ended = _moving_with_switch(f, t, h, advance(f, t, h, y, f.slope(t, y), is_implicit).y)
+        step = advance(f, t, h, y, f.slope(t, y), is_implicit)
+        ended = moving_with_jump(f.levels, f.slope, Point(step.start, y), Point(step.end, step.y), t)
+        ended = _moving_with_switch(f, t, h, ended)
         result = [ew.where(ew.greater(h, 0.0), new, old) for new, old in zip(ended, y, strict=True)]
         partials = gradients(result, y + parameters, running[: len(y)])
         partials = substitute(partials, dict(zip(inputs, recorded, strict=True)))
@@ -248,7 +279,7 @@ def _widen(x: Node, width: int) -> Node:
 def _batched(system: _System, captured: Sequence[Node], width: int) -> _System:
     arguments = [placeholder((*x.shape, width)) for x in system.slope.arguments[:2]]
     arguments += [placeholder(x.shape, x.dtype) for x in captured]
-    return _System(Body(arguments, system.slope.batch(arguments)), system.tolerances)
+    return _System(Body(arguments, system.slope.batch(arguments)), system.switches, system.tolerances)
 
 
 def _batch_solve(node: Node, y0: Node, times: Node, *captured: Node) -> Node:

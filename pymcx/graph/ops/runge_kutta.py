@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymcx.graph.node import Node, Operand
+from pymcx.graph.node import Node, Operand, constant
 from pymcx.graph.ops import elementwise as ew
 from pymcx.graph.ops import rosenbrock
+from pymcx.graph.ops.crossings import Levels, Point, hidden_pulse
 from pymcx.graph.ops.loops import Nodes
 from pymcx.graph.ops.shapes import concatenate, section, total
 
@@ -35,6 +36,10 @@ SHORTEST_FIRST_STEP = 1e-30  # A solve gives up at a step below this share of th
 # A step that ends at a stop was not cut short by its error, so it says little about a solve being in trouble. It
 # still counts a little towards `max_steps`, so that a period which tends to zero cannot make a solve endless.
 STOPS_PER_STEP = 64
+# An entry that is a mere trace, such as the rest of an absorbed dose, is seldom read. It keeps two digits fewer than
+# the others, which takes 2.5 times fewer steps.
+_TRACE_SLACK = 100.0
+_BLUR = 1e-12  # A change of this share is far below any usual tolerance, and thousands of times the rounding.
 
 
 class Dynamics(NamedTuple):
@@ -42,14 +47,18 @@ class Dynamics(NamedTuple):
 
     Attributes:
         slope: dy/dt, given the time and the state.
+        blurred_slope: The same, with the functions in it off by `blurs`.
         next_stop: Given the time, the one that no step from there may pass, and the margin within which two times
             count as the same. None if steps are free.
         may_jump: Whether the slope is not known to be continuous.
+        levels: The switches that `next_stop` does not know of.
     """
 
     slope: Callable[[Node, Nodes], Nodes]
+    blurred_slope: Callable[[Node, Nodes], Nodes]
     next_stop: Callable[[Node], Nodes] | None
     may_jump: bool
+    levels: Levels
 
 
 @dataclass(frozen=True)
@@ -69,14 +78,36 @@ def starting_scales(y0: Nodes) -> Nodes:
     return [ew.minimum(ew.where(ew.equal(piece, 0.0), whole, ew.absolute(piece)), 1.0) for piece in y0]
 
 
-def _absolute_tolerances(y: Nodes, scales: Nodes) -> Nodes:
-    """1e-10 of each entry's starting scale, and less as the whole state shrinks, so that a decay keeps its digits.
+def blurs(count: int) -> np.ndarray:
+    """Relative errors that stand for rounding. No two are alike, so that the difference of two values moves too."""
+    return _BLUR * (1 + np.arange(count) * np.sqrt(2) % 1)
 
-    It stays some fifty roundings above the present state, since one entry may be the difference of others. And it
-    stays above 1e-30 of the scale, or a state that rises from zero would be followed from the smallest float on.
+
+def _blurred(point: Point, atols: Sequence[Operand]) -> Point:
+    """A time that is earlier by its rounding, and a state that is off by `blurs` and `atols`."""
+    width, rank = point.y[0].shape[0], point.y[0].ndim
+    factors = 1 + blurs(width * len(point.y)).reshape(len(point.y), width, *(1,) * (rank - 1))
+    moved = [y * constant(factor) + atol for y, factor, atol in zip(point.y, factors, atols, strict=True)]
+    return Point(point.t * (1 - 8 * _ROUNDING), moved)
+
+
+def _absolute_tolerances(scales: Nodes, y: Nodes, needs: Nodes) -> Nodes:
+    """What each entry `needs`, up to 1e-10 of its starting scale and some fifty roundings of the whole state.
+
+    1e-30 of the scale is added, or an entry that rises from zero would be followed from the smallest float on.
     """
     present = 1e-14 * _sum(map(ew.absolute, y))
-    return [ew.where(ew.less(present, 1e-10 * x), present, 1e-10 * x) + 1e-30 * x for x in scales]
+    return [_smaller(need, _smaller(present, 1e-10 * x)) + 1e-30 * x for need, x in zip(needs, scales, strict=True)]
+
+
+def _needs(f: Dynamics, h: Node, step: "Advance", sizes: Nodes, rtol: float) -> Nodes:
+    """The error that an entry is allowed however small it is: a share of its size, and the rounding of its slope.
+
+    A slope that is the difference of large terms shows it by moving when they are blurred.
+    """
+    blurred = f.blurred_slope(*_blurred(Point(step.end, step.y), [0.0] * len(sizes)))
+    parts = zip(sizes, step.slope, blurred, strict=True)
+    return [_TRACE_SLACK * rtol * size + h * ew.absolute(doubtful - slope) for size, slope, doubtful in parts]
 
 
 class Progress(NamedTuple):
@@ -120,12 +151,18 @@ def _squared_norm(pieces: Iterable[Node]) -> Node:
 
 
 class Advance(NamedTuple):
-    """The state after a step, the slope there, each entry's error, and `Progress.stiffness`."""
+    """The state after a step, the slope there, each entry's error, and `Progress.stiffness`.
+
+    `start` and `end` are the times just inside the step at which `first_slope` and `slope` were taken.
+    """
 
     y: Nodes
     slope: Nodes
     error: Nodes
     stiffness: Operand
+    start: Node
+    end: Node
+    first_slope: Nodes
 
 
 def advance(f: Dynamics, t: Node, h: Node, y: Nodes, slope: Nodes, is_implicit: bool) -> Advance:
@@ -146,14 +183,14 @@ def advance(f: Dynamics, t: Node, h: Node, y: Nodes, slope: Nodes, is_implicit: 
 
         wholes = (concatenate(*parts, axis=0) for parts in (y, slope))
         ended, error = map(pieces, rosenbrock.step(whole_slope, start, end, h, *wholes))
-        return Advance(ended, f.slope(end, ended), error, 0.0)
+        return Advance(ended, f.slope(end, ended), error, 0.0, start, end, slope)
     states, slopes = [y], [slope]
     for weights, fraction in zip(_WEIGHTS, _FRACTIONS, strict=True):
         states.append([piece + h * _combined(weights, ks) for piece, *ks in zip(y, *slopes, strict=True)])
         slopes.append(f.slope(end if fraction == 1 else t + fraction * h, states[-1]))
     slope_change, change = (_squared_norm(map(operator.sub, x[-1], x[-2])) for x in (slopes, states))
     errors = [h * _combined(_ERROR, ks) for ks in zip(*slopes, strict=True)]
-    return Advance(states[-1], slopes[-1], errors, ew.square(h) * slope_change - change)
+    return Advance(states[-1], slopes[-1], errors, ew.square(h) * slope_change - change, start, end, slope)
 
 
 def attempt(f: Dynamics, now: Progress, end: Node, tolerances: Tolerances, scales: Nodes) -> tuple[Progress, Node]:
@@ -165,7 +202,10 @@ def attempt(f: Dynamics, now: Progress, end: Node, tolerances: Tolerances, scale
     h = ew.where(landing, remaining, ew.minimum(now.h, 0.5 * remaining))
     step = advance(f, now.t, h, now.y, now.slope, tolerances.is_implicit)
     sizes = [_larger(ew.absolute(old), ew.absolute(new)) for old, new in zip(now.y, step.y, strict=True)]
-    atols = _absolute_tolerances(now.y, scales) if tolerances.atol is None else [tolerances.atol] * len(sizes)
+    if tolerances.atol is None:
+        atols = _absolute_tolerances(scales, now.y, _needs(f, h, step, sizes, tolerances.rtol))
+    else:
+        atols = [constant(tolerances.atol)] * len(sizes)
 
     def relative_error(size: Node, atol: Operand, error: Node, first: Node, last: Node) -> Node:
         allowed = atol + tolerances.rtol * size
@@ -174,10 +214,15 @@ def attempt(f: Dynamics, now: Progress, end: Node, tolerances: Tolerances, scale
         return error / allowed
 
     error = _squared_norm(map(relative_error, sizes, atols, step.error, now.slope, step.slope))
-    accepted = ew.logical_and(going, ew.less_equal(error, 1.0))
+    accepted, factor = ew.logical_and(going, ew.less_equal(error, 1.0)), _step_factor(error)
+    if f.levels.switches:
+        ends = Point(step.start, now.y), Point(step.end, step.y)
+        tangents = [_tangent(h, slope, now.y, step.y, sizes) for slope in (step.first_slope, step.slope)]
+        may_hide, most = hidden_pulse(f.levels, ends, tangents, _blurred(ends[1], atols))
+        accepted, factor = ew.logical_and(accepted, ew.logical_not(may_hide)), _smaller(most, factor)
     landed = ew.logical_and(accepted, landing)
     cost_of_landing = ew.as_float(ew.less(stop, end)) / STOPS_PER_STEP if f.next_stop else 0.0
-    next_h = h * _step_factor(error)
+    next_h = h * factor
     after = Progress(
         t=ew.where(accepted, ew.where(landing, stop, now.t + h), now.t),
         h=ew.where(going, ew.where(landed, ew.maximum(next_h, now.h), next_h), now.h),
@@ -187,6 +232,19 @@ def attempt(f: Dynamics, now: Progress, end: Node, tolerances: Tolerances, scale
         slope=[ew.where(accepted, new, old) for new, old in zip(step.slope, now.slope, strict=True)],
     )
     return after, ew.where(accepted, h, 0.0)
+
+
+def _tangent(h: Node, slope: Nodes, first: Nodes, last: Nodes, sizes: Nodes) -> Point:
+    """The change over a step that `slope` foretells. A stiff entry's slope is mostly error, so it is kept in bounds."""
+    changes = []
+    for rate, old, new, size in zip(slope, first, last, sizes, strict=True):
+        changes.append(new - old + _smaller(_larger(h * rate - (new - old), -0.5 * size), 0.5 * size))
+    return Point(h, changes)
+
+
+def _smaller(a: Node, b: Node) -> Node:
+    """Cheaper than `minimum`, since it keeps only a NaN of `b`."""
+    return ew.where(ew.less(a, b), a, b)
 
 
 def _larger(a: Node, b: Node) -> Node:

@@ -1,35 +1,40 @@
 """Reads from the graph of an ODE's slope when it next switches, so that the solver steps to that time and not over it.
 
 Between switches, the argument of each switch that can be read is a straight line in time. So the time left until it
-reaches its next threshold is the distance to that threshold over its rate of change.
+reaches its next threshold is the distance to that threshold over its rate of change. The others are left
+to `crossings`.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
 from pymcx.graph.analysis import is_continuous, jumps
 from pymcx.graph.node import FLOAT, Node, descendants, rebuild, walk
 from pymcx.graph.ops import elementwise as ew
-from pymcx.graph.ops.reductions import smallest
-from pymcx.graph.ops.shapes import broadcast, reshape, zeros
-from pymcx.graph.ops.trigonometry import cos, sin
+from pymcx.graph.ops.crossings import Switch
+from pymcx.graph.ops.runge_kutta import blurs
+from pymcx.graph.ops.shapes import broadcast, zeros
+from pymcx.graph.ops.trigonometry import cos, sin, tanh
 
 # How a node depends on time between switches. The degrees of the factors of a product add up.
 _CONSTANT, _LINE, _CURVE = range(3)
 _WAVES = (sin.op, cos.op)
+# These are flat to the last digit a short way from a zero of their argument, so no stage feels that a pulse is near.
+_SMOOTH_SWITCHES = (ew.exp.op, ew.sigmoid.op, tanh.op, ew.erf.op, ew.erfc.op)
 
 
 class Switches(NamedTuple):
     """What was found in a slope.
 
     Attributes:
-        wait: The time from `t` to the next switch that could be read, or None if there is no such switch.
+        waits: For each switch that could be read, the time from `t` until each of its entries next switches.
+        watched: The level and the kind of each other switch.
         hidden: The nodes that depend on time and may jump, at times that could not be read.
         is_irregular: Whether the slope is a curve in time, or jumps with the state. Either may hide a short pulse.
     """
 
-    wait: Node | None
+    waits: list[Node]
+    watched: list[tuple[Node, Switch]]
     hidden: list[Node]
     is_irregular: bool
 
@@ -38,17 +43,44 @@ def find_switches(slope: Node, t: Node, y: Node) -> Switches:
     """The switches of `slope`, which is a function of the placeholders `t` and `y`."""
     order, time = walk([slope]), _TimeDependence(t)
     with_state = descendants(order, [y])
-    waits, hidden = [], []
+    waits, hidden, unread = [], [], []
     for node in order:
         moving = [x for x in node.inputs if time.degree(x) > _CONSTANT]
         level = _level(node, moving, time) if moving and node not in with_state else None
         if level is not None and time.degree(level) <= _LINE:
-            wait = _wait(level, time.rate(level), node.op.traits.periodic or node.op in _WAVES)
-            waits.append(reshape(smallest(wait, range(wait.ndim - t.ndim)), t.shape))
-        elif moving and not is_continuous(node):
+            waits.append(_wait(level, time.rate(level), node.op.traits.periodic or node.op in _WAVES))
+            continue
+        if moving and not is_continuous(node):
             hidden.append(node)
+        if node in with_state or (moving and node.op.traits.switch):
+            unread.append(node)
     is_irregular = any(time.degree(node) == _CURVE or (node in with_state and jumps(node)) for node in order)
-    return Switches(functools.reduce(ew.minimum, waits) if waits else None, hidden, is_irregular)
+    return Switches(waits, _watched(unread), hidden, is_irregular)
+
+
+def with_blurred_curves(slope: Node, t: Node, y: Node) -> Node:
+    """`slope`, with each curved function off by a blur. Where tanh(x) has rounded to -1, no blur of x moves it."""
+    order, dependence, rebuilt = walk([slope]), _TimeDependence(t, y), dict[Node, Node]()
+    for node, blur in zip(order, blurs(len(order)), strict=True):
+        if any(x in rebuilt for x in node.inputs):
+            rebuilt[node] = rebuild(node, [rebuilt.get(x, x) for x in node.inputs])
+        is_function = node.op.kind == "elementwise" and not node.op.traits.linearity
+        if is_function and node.op.traits.continuity == "smooth" and dependence.degree(node) == _CURVE:
+            rebuilt[node] = rebuilt.get(node, node) * (1 + blur)
+    return rebuilt.get(slope, slope)
+
+
+def _watched(nodes: list[Node]) -> list[tuple[Node, Switch]]:
+    found, waves = [], []
+    for node in nodes:
+        if node.op.traits.switch:
+            level = node.op.traits.switch(*map(ew.as_float, node.inputs))
+            found.append((level, Switch(jumps(node), node.op.traits.periodic)))
+        elif node.op in _SMOOTH_SWITCHES:
+            found.append((node.inputs[0], Switch(width=1.0)))
+        elif node.op in _WAVES:  # A level that is made of a wave must not turn twice in a step.
+            waves.append((node.inputs[0] / math.pi, Switch(periodic=True, width=1.0)))
+    return list(dict.fromkeys(found + waves)) if found else []
 
 
 def _level(node: Node, moving: list[Node], time: "_TimeDependence") -> Node | None:
@@ -70,10 +102,13 @@ def _wait(level: Node, rate: Node, periodic: bool) -> Node:
 
 
 class _TimeDependence:
-    """The degree in `t` of any node, and the rate of change of one that is a straight line."""
+    """The degree in `t` of any node, and the rate of change of one that is a straight line.
 
-    def __init__(self, t: Node) -> None:
-        self._degrees = {t: _LINE}
+    Any `others` count towards the degree as `t` does, and then there are no rates.
+    """
+
+    def __init__(self, t: Node, *others: Node) -> None:
+        self._degrees = dict.fromkeys((t, *others), _LINE)
         self._rates = {t: broadcast(1.0, t.shape)}
 
     def degree(self, output: Node) -> int:
