@@ -112,8 +112,11 @@ class Record:
         data.check_decisions(trace, self._run_flipped)
         structure.check_model(trace)
         order.check_order(trace)
-        unseen_gaps.check(trace, lambda cfg: self.run(LazyGraph(), cfg)[0])
+        unseen_gaps.check(trace, self._run_on)
         return trace
+
+    def _run_on(self, cfg: Config, observations: Mapping[str, Any]) -> Trace:
+        return self.replace(observations={**self.observations, **observations}).run(LazyGraph(), cfg)[0]
 
     def _run_flipped(self) -> Trace:
         trace = Trace(LazyGraph(), self.cfg, self.observations)

@@ -47,7 +47,6 @@ class Watch:
         levels_read: The axes of the Dims whose levels the function has read.
         taken: For each axis and its length, the positions at which the function has taken single entries.
         has_split_levels: Whether a value with a Dim was taken apart into an array of objects, as pandas does.
-        has_compared_for_gaps: Whether the function has looked for gaps with `x != x` or `x == None`.
         paused: While pymcx's own code runs, the watch over the user's code.
     """
 
@@ -60,7 +59,6 @@ class Watch:
     levels_read: set[Any] = dataclasses.field(default_factory=set)
     taken: dict[tuple[Any, int], set[int]] = dataclasses.field(default_factory=dict)
     has_split_levels: bool = False
-    has_compared_for_gaps: bool = False
     paused: "Watch | None" = None
 
     def aside(self) -> "Watch":
@@ -148,7 +146,6 @@ def _verdicts_to_flip(*operands: Any) -> np.ndarray | None:
     if watch is None:
         return None
     if len(operands) == 2 and operands[0] is operands[1]:  # That is, `x != x`.
-        watch.has_compared_for_gaps |= operands[0] is not None
         return None
     arrays = [np.asarray(x) for x in operands if isinstance(x, np.ndarray | float)]
     gapped = [x for x in arrays if x.dtype.kind in "fOMm" and np.any(pd.isna(x))]
@@ -159,8 +156,6 @@ def _verdicts_to_flip(*operands: Any) -> np.ndarray | None:
 def decided(result: Any, *operands: Any) -> Any:
     """`result`, a truth value or a code that NumPy has made of `operands`; another at their gaps in a flipped run."""
     is_test_for_gaps = any(x is None for x in operands)  # That is, `x == None`.
-    if is_test_for_gaps and (watch := over_user()) is not None:
-        watch.has_compared_for_gaps = True
     flips = None if is_test_for_gaps else _verdicts_to_flip(*operands)
     return result if flips is None else np.where(flips, np.asarray(result) == 0, np.asarray(result))
 

@@ -3,6 +3,7 @@
 import collections
 import datetime
 import decimal
+import math
 
 import numpy as np
 import pandas as pd
@@ -505,14 +506,62 @@ def test_pandas_does_not_hide_a_missing_label(case):
         "a column of a table": (pd.DataFrame({"u": [1, None, 3], "v": X}), lambda x: np.asarray(x)[:, 0] > 2),
         "compared codes": (["a", None, "b"], lambda x: pd.Categorical(x).codes == 0),
         "a default": (["a", None, "b"], lambda x: np.array([{"a": 0, "b": 1}.get(label, 0) for label in x])),
+        "codes from one": (["a", None, "b"], lambda x: pd.Categorical(x).codes + 1),
+        "codes of numbers": ([7, None, 3], lambda x: pd.factorize(x)[0] + 1),
+        "as text": (["a", None, "b"], lambda x: pm.Dim(x.astype(str), name="g").codes),
+        "all of a row": ([[1, 1], [1, None], [1, 1]], lambda x: x.all(1)),
+        "any of a row": (pd.DataFrame({"u": [1, None, 1], "v": 0}), lambda x: x.any(1)),
+        "beyond the data": ([1, None, 3], lambda x: np.asarray(x) > 5),
+        "tested elsewhere": ([1, None, 3], lambda x: np.nan_to_num(x) + (np.asarray(x) > 2)),
+        "filled elsewhere": ([1, None, 3], lambda x: np.array(((s := pd.Series(x)) > 2) + s.fillna(0))),
+        "in a table": ([1, None, 3], lambda x: np.array(((t := pd.DataFrame(x)) > 2) + t.fillna(0))[:, 0]),
+        "a label tested elsewhere": (["a", None, "b"], lambda x: pd.isna(x).sum() + (np.asarray(x) == "a")),
         "dates": (pd.to_datetime(["2020-01-01", None, "2020-02-01"]), lambda x: pd.DatetimeIndex(x).month == 1),
         "durations": (pd.to_timedelta([1, None, 2], "D"), lambda x: x.astype("timedelta64[D]").astype(float)),
     }
 )
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 def test_a_gap_does_not_pass_as_a_value_out_of_sight(case):
-    with refused(pm.DataError, "position 1"):
+    with refused(pm.DataError, r"position \(?1"):
         regression(case[0], Y, lambda beta, x: beta * case[1](x))
+
+
+@cases(
+    {
+        "a flag": lambda cfg: 0 if cfg.flag is None else 1,
+        "NumPy": lambda cfg: np.where(np.isnan(cfg.z), 0, cfg.z),
+        "pandas": lambda cfg: pd.Series(cfg.z).fillna(0).to_numpy(),
+        "groups": lambda cfg: pd.Series(cfg.z).groupby(np.zeros(30)).transform("mean").to_numpy(),
+        "a loop": lambda cfg: np.array([0 if math.isnan(entry) else entry for entry in cfg.z]),
+        "a loop over positions": lambda cfg: np.array([cfg.z[i] != cfg.z[i] for i in range(30)]),
+        "an outcome": lambda cfg: pm.Normal(0, 1, name="other", observed=cfg.z),
+    }
+)
+def test_a_test_for_other_gaps_excuses_nothing(case):
+    def model(cfg):
+        pm.Normal(case(cfg) + 1.0 * (np.asarray(cfg.x) > 2), 1, name="y")
+
+    column = np.where(np.arange(30) == 1, np.nan, np.arange(30))
+    pm.inline(model, x=np.arange(30), z=column / 2, flag=None)
+    with refused(pm.DataError, "x has nan at position 1"):
+        pm.inline(model, x=column, z=column / 2, flag=None)
+
+
+def test_an_imputed_outcome_is_no_value_as_its_own_lag():
+    with refused(pm.DataError, "y has nan at position 1"):
+        pm.inline(lambda cfg: pm.Normal(np.asarray(cfg.y)[:-1] > 1, 1, name="z", observed=cfg.y[1:]), y=[1, None, 3, 2])
+
+
+def filled_in_place(x):
+    copy = np.array(x)
+    np.nan_to_num(copy, copy=False)
+    return copy > 2
+
+
+def filled_later(x):
+    is_high, table = np.log(np.asarray(x)) > 0, pd.DataFrame({"x": x})
+    is_high[table["x"].isna().to_numpy()] = False
+    return is_high
 
 
 @cases(
@@ -522,12 +571,32 @@ def test_a_gap_does_not_pass_as_a_value_out_of_sight(case):
         "skipped by pandas": lambda x: np.array([0, 0, 1]) * pd.Series(x).sum() / pd.Series(x).count() * 3 / 5,
         "skipped by NumPy": lambda x: np.fmax(x, 2) - 2,
         "skipped in groups": lambda x: pd.Series(x).groupby([0, 0, 1]).transform("mean").to_numpy() > 2,
+        "in place": filled_in_place,
+        "afterwards": filled_later,
+        "in a loop": lambda x: np.array([not math.isnan(entry) and entry > 2 for entry in x]),
+        "by comparing": lambda x: np.array([entry > 2 if entry == entry else 0 for entry in x.tolist()]),
+        "under another name": lambda x, test=np.isnan: np.where(test(x), 0, np.asarray(x) > 2),
+        "masked": lambda x: np.ma.masked_invalid(np.asarray(x)).filled(0) > 2,
+        "a maximum": lambda x: np.array([0, 0, 1]) * pd.Series(x).max() / 3,
         "not used": lambda x: np.array([0, 0, 1]),
     }
 )
 def test_a_gap_may_be_handled_out_of_sight(case):
     found = likelihood(regression([1 / 3, None, 3], Y, lambda beta, x: beta * case(x)))
     assert found == pytest.approx(likelihood(regression([0, 0, 1], Y)))
+
+
+@cases(
+    {
+        "filled": lambda g: pm.Dim(pd.Series(g).fillna("none"), name="g").codes,
+        "chosen": lambda g: pm.Dim(np.where(pd.isna(g), "none", g.astype(str)), name="g").codes,
+        "against None": lambda g: np.array([1 if label is None else 2 * (label == "b") for label in g]),
+        "by type": lambda g: np.array([2 * (label == "b") if isinstance(label, str) else 1 for label in g]),
+    }
+)
+def test_a_missing_label_may_be_given_a_level(case):
+    found = likelihood(regression(["a", None, "b"], Y, lambda beta, g: beta * case(g)))
+    assert found == likelihood(regression([0, 1, 2], Y))
 
 
 @cases(
@@ -543,11 +612,25 @@ def test_a_comparison_made_later_does_not_hide_a_gap(case):
         regression([1, None, 3], Y, case)
 
 
-def test_a_loop_may_step_around_its_gaps():
+@cases({"function": np.isnan, "comparison": lambda row: row != row})
+def test_a_loop_may_step_around_its_gaps(case):
     def mean(beta, x):
-        return pm.scan(lambda state, row: np.where(np.isnan(row), state, state + beta * (row > 2)), x, 0.0)
+        return pm.scan(lambda state, row: np.where(case(row), state, state + beta * (row > 2)), x, 0.0)
 
     assert likelihood(regression([1, None, 3], Y, mean)) == likelihood(regression([1, 0, 3], Y, mean))
+
+
+@cases(
+    {
+        "filled": lambda beta, x: beta * np.nan_to_num(x),
+        "compared": lambda beta, x: np.where(x != x, 0, beta * x),
+        "in the graph": lambda beta, x: np.where((mean := beta * x) != mean, 0, mean),
+    }
+)
+def test_new_rows_may_have_gaps_that_the_model_steps_around(case):
+    model = regression(X, Y, lambda beta, x: pm.Deterministic(case(beta, x), name="mean"))
+    found = pm.sample_posterior_predictive(model, {"beta": 2}, {"x": [5, None]})["predictions"]["mean"]
+    assert found[0, 0].values.tolist() == [10, 0]
 
 
 @pytest.mark.parametrize("dtype", [int, np.int8, np.uint8])

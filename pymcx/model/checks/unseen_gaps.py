@@ -1,98 +1,142 @@
 """Finds a gap of cfg that passes as a value where `tensors.watch` cannot see it: in plain NumPy, pandas or Python.
 
-The function is run again with the gaps filled. If one filling gives the very same model and another does not, then the
-gap has counted as that value. A function that tests for gaps may have chosen so, and is left alone.
+The function is run again with the gaps filled, though its tests for gaps still see them. A filling that then changes
+the model has come by a way on which nothing asks about the gap. The gap has counted as a value there if another filling
+gives the very same model, or if the column serves as labels, of which the gap would be one more.
 """
 
-import contextvars
-import dis
-import re
-import sys
+import enum
+import functools
+import math
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymcx.distributions.variable import Variable
-from pymcx.errors import DataError, has, is_users_frame
+from pymcx.errors import DataError, has
 from pymcx.model.checks.data import FILL_GAPS, differs
+from pymcx.model.checks.gap_tests import GapTests
 from pymcx.model.config import Config, ReadOnly, leaves
 from pymcx.model.trace import Trace
-from pymcx.tensors.data import Data
+from pymcx.tensors.data import Data, as_data
 
-Run = Callable[[Config], Trace]
-_MOST_FILLINGS = 12  # Each costs one run of the function.
-# The names by which NumPy, pandas, polars and scikit-learn test for gaps, fill them or skip them.
-_ABOUT_GAPS = re.compile(
-    r"(is|not|fill|drop|skip)_?na[nt]?$|^nan|_nan?$|^na_|^NA$|^NaT$|null|finite|interpolate|^[fb]fill$|masked|Imputer"
-    r"|^fmax$|^fmin$|^groupby$|^pivot_table$"
-)
+Run = Callable[[Config, Mapping[str, Any]], Trace]  # It runs the function on another cfg, with further observations.
+_MOST_CODES = 12  # Each value of a column with so few is tried, as a test of equality tells them all apart.
+_FEWEST_TRIALS = 3  # Each gap gets several fillings, since one may happen to be what the gap counts as.
 
 
 def check(trace: Trace, run: Run) -> None:
-    """Refuses a gap in cfg that the model takes for an ordinary value. `run` runs the function on another cfg."""
-    imputed = [np.isnan(x.data_as_given) for x in trace.observed.values() if x.data_as_given is not None]
+    """Refuses a gap in cfg that the model takes for an ordinary value."""
+    given = {name: x.data_as_given for name, x in trace.observed.items() if x.data_as_given is not None}
+    imputed = {name: as_data(x, name) for name, x in given.items() if np.isnan(x).any()}
     gapped = {
-        name: x
+        name: _Column(x)
         for name, x in leaves(trace.cfg)
-        if isinstance(x, Data) and _has_some_gaps(x) and not any(np.array_equal(_gaps(x), mask) for mask in imputed)
+        if isinstance(x, Data) and _has_some_gaps(x) and not _is_only_observed(x, trace, imputed)
     }
-    if not gapped or trace.watch.has_compared_for_gaps or not _are_used(trace, run, list(gapped.values())):
+    if not gapped:
         return
-    if _tests_for_gaps(lambda: run(Config(trace.cfg))):
+    trials = _Trials(trace, lambda cfg: run(cfg, imputed))
+    if len(gapped) > 1 and trials.screened(list(gapped.values())) is _Outcome.SAME:
         return
     for name, column in gapped.items():
-        if not _are_used(trace, run, [column]):
-            continue
-        fillings = (np.where(_gaps(column), x, np.asarray(column)) for x in _fillings(column))
-        changes = [_change(trace, run, {id(column): filled}) for filled in fillings]
-        changed = [x for x in changes if isinstance(x, Variable)]
-        if changed and any(x is False for x in changes):
+        if (variable := trials.reached_by(column)) is not None:
             raise DataError(
-                f"A gap reaches {changed[0].name!r} as if it were an ordinary value: {name} "
-                f"{has(_gaps(column), np.asarray(column))}. {FILL_GAPS} To choose what a gap means, test for it with "
-                "np.isnan, or pd.isna for labels.",
-                changed[0].source,
+                f"A gap reaches {variable.name!r} as if it were an ordinary value: {name} "
+                f"{has(column.gaps, np.asarray(column.data))}. {FILL_GAPS} To choose what a gap means, test for it "
+                "there with np.isnan, or pd.isna for labels.",
+                variable.source,
             )
 
 
-def _change(trace: Trace, run: Run, columns: Mapping[int, np.ndarray]) -> Variable | bool:
-    """The first variable that other columns change; False if there is none, and True if the runs do not compare."""
-    try:
-        other = run(Config(_replaced(trace.cfg, columns)))
-        if other.variables.keys() != trace.variables.keys():
-            return True
-        return next((x for x in trace.variables.values() if differs(trace, other, x)), False)
-    except Exception:  # The columns are made up, so whatever they break says nothing about the model.
-        return True
-
-
-def _are_used(trace: Trace, run: Run, columns: list[Data]) -> bool:
-    """Whether the model changes when these columns are filled and shifted. Most tables have gaps that nothing reads."""
-    shifted = {id(x): np.roll(np.where(_gaps(x), _fillings(x)[-1], np.asarray(x)), 1) for x in columns}
-    return _change(trace, run, shifted) is not False
-
-
-def _gaps(column: Data) -> np.ndarray:
-    return np.asarray(pd.isna(np.asarray(column)))
-
-
 def _has_some_gaps(column: Data) -> bool:
-    return column.dtype.kind in "fOMm" and 0 < _gaps(column).sum() < column.size
+    return column.dtype.kind in "fOMm" and 0 < pd.isna(np.asarray(column)).sum() < column.size
 
 
-def _fillings(column: Data) -> list[Any]:
-    """Values from across those that the column holds; and for numbers, zero and one beyond them on each side."""
-    distinct = pd.unique(np.asarray(column)[~_gaps(column)])
-    distinct = distinct[np.argsort(distinct.astype(str) if column.dtype == object else distinct)]
-    held = list(distinct[np.unique(np.linspace(0, len(distinct) - 1, _MOST_FILLINGS).astype(int))])
+def _is_only_observed(column: Data, trace: Trace, imputed: Mapping[str, Data]) -> bool:
+    """Whether it is an observation, and no rows have come from out of sight, as its own lags might."""
     if column.dtype.kind != "f":
-        return held
-    reach = 1 + 2 * np.abs(distinct).max()
-    return [*held, 0.0, -reach, reach]
+        return False
+    arguments = (x for step in trace.steps for x in (*step.args, *step.kwargs.values()))
+    rows = (len(x) for x in arguments if isinstance(x, list) or getattr(x, "ndim", 0))
+    is_observed = any(np.array_equal(np.asarray(column), np.asarray(x), equal_nan=True) for x in imputed.values())
+    return is_observed and 2 * max(rows, default=0) <= len(column)
+
+
+class _Column:
+    """An array of cfg that has gaps. Its `fillings` are values from across it; for numbers, also zero and beyond it."""
+
+    def __init__(self, data: Data) -> None:
+        self.data, self.gaps = data, np.asarray(pd.isna(np.asarray(data)))
+        distinct = pd.unique(np.asarray(data)[~self.gaps])
+        distinct = distinct[np.argsort(distinct.astype(str) if data.dtype == object else distinct)]
+        count = len(distinct) if len(distinct) <= _MOST_CODES else _FEWEST_TRIALS
+        self.fillings = distinct[np.linspace(0, len(distinct) - 1, count).astype(int)]
+        if data.dtype.kind == "f":
+            reach = 1 + 2 * np.abs(distinct).max()
+            self.fillings = pd.unique(np.array([-reach, 0.0, reach, *self.fillings]))
+
+    def filled(self, numbers: Any) -> np.ndarray:
+        """With the filling of this number in each gap, or of each of these."""
+        array = np.array(self.data)
+        array[self.gaps] = self.fillings.take(numbers, mode="wrap")
+        return array
+
+    def mixed(self, trial: int, trials: int) -> np.ndarray:
+        """With other fillings in each gap and each trial, so that a few trials use them all."""
+        return self.filled(np.arange(self.gaps.sum()) * trials + trial)
+
+
+class _Outcome(enum.Enum):
+    SAME = enum.auto()
+    UNLIKE = enum.auto()  # The run failed, or has other variables.
+    TESTED_SINGLY = enum.auto()  # A test of single entries could not be shown the gaps, so it stands for the column.
+
+
+class _Trials:
+    """Runs of the function on other columns, which are compared with the first: a run on those of `trace`."""
+
+    def __init__(self, trace: Trace, run: Callable[[Config], Trace]) -> None:
+        self._cfg, self._run, self._tests = Config(trace.cfg), run, GapTests()
+
+    @functools.cached_property
+    def _first(self) -> Trace:
+        return self._tests.follow(self._run, self._cfg)
+
+    def screened(self, columns: list[_Column]) -> Variable | _Outcome:
+        """Tries many fillings at once, since most gaps are tested for, or are in columns that nothing reads."""
+        trials = max(_FEWEST_TRIALS, *(math.ceil(len(x.fillings) / x.gaps.sum()) for x in columns))
+        mixed = ({id(x.data): x.mixed(trial, trials) for x in columns} for trial in range(trials))
+        return next((x for x in map(self._outcome, mixed) if x is not _Outcome.SAME), _Outcome.SAME)
+
+    def reached_by(self, column: _Column) -> Variable | None:
+        """The first variable for which the gaps of this column count as a value."""
+        screened = self.screened([column])
+        if screened is _Outcome.SAME or screened is _Outcome.TESTED_SINGLY:
+            return None
+        outcomes = [self._outcome({id(column.data): column.filled(k)}) for k in range(len(column.fillings))]
+        changed = [x for x in outcomes if isinstance(x, Variable)]
+        is_value = changed and (any(x is _Outcome.SAME for x in outcomes) or self._are_labels(column.data))
+        return changed[0] if is_value else None
+
+    def _are_labels(self, column: Data) -> bool:
+        """Numbers serve as labels if others in the same order give the same model."""
+        return column.dtype.kind != "f" or self._outcome({id(column): 2 * np.asarray(column) + 1}) is _Outcome.SAME
+
+    def _outcome(self, arrays: Mapping[int, np.ndarray]) -> Variable | _Outcome:
+        """The first variable that other columns change, if the runs compare and there is one."""
+        try:
+            first, tests = self._first, GapTests(self._tests)
+            other = tests.follow(self._run, Config(_replaced(self._cfg, arrays)))
+            if tests.gaps_met < self._tests.gaps_met:
+                return _Outcome.TESTED_SINGLY
+            if other.variables.keys() != first.variables.keys():
+                return _Outcome.UNLIKE
+            return next((x for x in first.variables.values() if differs(first, other, x)), _Outcome.SAME)
+        except Exception:  # The columns are made up, so whatever they break says nothing about the model.
+            return _Outcome.UNLIKE
 
 
 def _replaced(entry: Any, arrays: Mapping[int, np.ndarray]) -> Any:
@@ -113,24 +157,3 @@ def _replaced(entry: Any, arrays: Mapping[int, np.ndarray]) -> Any:
     vars(copy).update(vars(entry), columns=columns or None)
     copy.flags.writeable = False
     return copy
-
-
-def _tests_for_gaps(run: Callable[[], object]) -> bool:
-    """Whether any code of the user's that `run` calls names a test for gaps, or asks whether something is None."""
-    called: set[CodeType] = set()
-
-    def note(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and frame.f_code not in called and is_users_frame(frame):
-            called.add(frame.f_code)
-
-    # A thread has a profiler of its own, so one that the user has set is left alone.
-    with ThreadPoolExecutor(1, initializer=sys.setprofile, initargs=(note,)) as thread:
-        thread.submit(contextvars.copy_context().run, run).result()
-    return any(map(_mentions_gaps, called))
-
-
-def _mentions_gaps(code: CodeType) -> bool:
-    keywords = [name for x in code.co_consts if isinstance(x, tuple) for name in x if isinstance(name, str)]
-    if any(_ABOUT_GAPS.search(name) for name in (*code.co_names, *keywords)):
-        return True
-    return any(x.opname == "IS_OP" or x.opname.endswith("_NONE") for x in dis.get_instructions(code))

@@ -1,0 +1,84 @@
+"""Finds the calls and comparisons in a function's bytecode that ask about gaps. Its source may not be at hand."""
+
+import dis
+import functools
+import re
+from collections.abc import Sequence
+from types import CodeType
+from typing import NamedTuple
+
+# The names by which Python, NumPy, pandas, polars and scikit-learn test for gaps, fill them or skip them.
+ABOUT_GAPS = re.compile(
+    r"(is|not|fill|drop|skip)_?na[nt]?$|^nan.|_nan?$|^na_|null|finite|interpolate|^[fb]fill$|masked|Imputer"
+    r"|^fmax$|^fmin$|^groupby$|^pivot_table$|^isinstance$"
+)
+_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME", "STORE_FAST_LOAD_FAST")
+
+
+class Expression(NamedTuple):
+    """The instructions from the offset `first` to `last`. They read `variables`, and mention all the `words`."""
+
+    first: int
+    last: int
+    variables: tuple[str, ...]
+    words: frozenset[str]
+    is_identity: bool  # It asks which object something is, or of which type, and so never about a random value's gaps.
+
+
+@functools.lru_cache(maxsize=1024)
+def about_gaps(code: CodeType) -> tuple[Expression, ...]:
+    """Each call of such a function, with the methods that follow it; and each `x is None`, `x == None` or `x != x`."""
+    steps = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+    starts, spans = _starts(steps), set()
+    calls = [end for end in starts if steps[end].opname in _CALLS]
+    for place, step in enumerate(steps):
+        is_identity = step.opname == "IS_OP" or step.opname.endswith("_NONE")
+        if is_identity or (step.opname == "COMPARE_OP" and _compares_for_gaps(steps[starts[place] : place])):
+            spans.add((starts[place], place))
+        elif _names_a_test(code, step):
+            start = next((starts[end] for end in calls if starts[end] <= place < end), None)
+            if start is not None:
+                spans.add((start, max(end for end in calls if starts[end] == start)))
+    return tuple(_expression(code, steps[start : end + 1]) for start, end in sorted(spans))
+
+
+def _starts(steps: Sequence[dis.Instruction]) -> dict[int, int]:
+    """For each instruction, the first of the expression that it ends: the last to find the stack without that part."""
+    starts, latest, at_jumps, depth = {}, {}, dict[int, int](), 0
+    for place, step in enumerate(steps):
+        depth = at_jumps.get(step.offset, depth)
+        latest[depth] = place
+        if step.opcode in dis.hasjrel:
+            at_jumps[step.argval] = depth + dis.stack_effect(step.opcode, step.arg, jump=True)
+        depth += dis.stack_effect(step.opcode, step.arg, jump=False)
+        leaves_result = step.opcode not in dis.hasjrel
+        starts[place] = latest.get(depth - leaves_result, place)
+    return starts
+
+
+def _words(code: CodeType, step: dis.Instruction) -> list[str]:
+    """The names and texts that an instruction mentions. It may have several, as the keywords of a call are."""
+    found = code.co_consts[step.arg] if step.opname == "KW_NAMES" and step.arg is not None else step.argval
+    return [x for x in (found if isinstance(found, tuple) else [found]) if isinstance(x, str)]
+
+
+def _names_a_test(code: CodeType, step: dis.Instruction) -> bool:
+    are_keywords = step.opname == "KW_NAMES" or (step.opname == "LOAD_CONST" and isinstance(step.argval, tuple))
+    is_name = are_keywords or step.opname.startswith((*_ATTRIBUTES, *_VARIABLES))
+    return is_name and any(map(ABOUT_GAPS.search, _words(code, step)))
+
+
+def _compares_for_gaps(operands: Sequence[dis.Instruction]) -> bool:
+    if len(operands) == 1:  # From Python 3.13, one instruction loads two variables.
+        return isinstance(names := operands[0].argval, tuple) and len(set(names)) == 1
+    read = [(x.opname, x.argval) for x in operands]
+    return read[: len(read) // 2] == read[len(read) // 2 :] or read[-1] == ("LOAD_CONST", None)
+
+
+def _expression(code: CodeType, steps: Sequence[dis.Instruction]) -> Expression:
+    variables = {name: None for x in steps if x.opname.startswith(_VARIABLES) for name in _words(code, x)}
+    words = frozenset(word for x in steps for word in _words(code, x))
+    is_identity = steps[-1].opname not in (*_CALLS, "COMPARE_OP") or "isinstance" in variables
+    return Expression(steps[0].offset, steps[-1].offset, tuple(variables), words, is_identity)

@@ -1,0 +1,210 @@
+"""Runs a model function on filled columns, in such a way that its tests for gaps still see the gaps.
+
+A first run notes where each test finds gaps in its operands. In later runs they are put back, for just as long as the
+test takes. So a filling can reach the model only by a way on which nothing has asked about the gap.
+"""
+
+import collections
+import contextlib
+import contextvars
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
+from concurrent.futures import ThreadPoolExecutor
+from types import CodeType, FrameType, ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from pymcx.errors import is_users_frame
+from pymcx.model.checks.gap_expressions import ABOUT_GAPS, Expression, about_gaps
+from pymcx.model.config import Config, nested_entries, parts_of
+from pymcx.tensors import watch
+from pymcx.tensors.value import Value
+
+_T = TypeVar("_T")
+_MOST_VISITS = 20  # Putting gaps back takes a pass over the column, which a test in a loop over the rows cannot afford.
+_DEEPEST = 3  # Containers may hold themselves.
+_Tracer = Callable[[FrameType, str, Any], Any]
+
+
+class _TableColumn:
+    """A column of a DataFrame. The Series that pandas gives for it would not pass a change on to the table."""
+
+    def __init__(self, table: pd.DataFrame, number: int) -> None:
+        self.table, self.number, self.shape = table, number, table.shape[:1]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.table.iloc[:, self.number], dtype)
+
+
+_WRITABLE = (np.ndarray, pd.Series, _TableColumn)
+
+
+class GapTests:
+    """The tests for gaps in one run of a function. With those of an `earlier` run, they see the gaps that those saw.
+
+    `gaps_met` counts the gaps in their operands. It is less than in the earlier run if some could not be put back, as
+    into a single number or a random value.
+    """
+
+    def __init__(self, earlier: "GapTests | None" = None) -> None:
+        self.gaps_met, self._earlier = 0, earlier
+        self._seen: dict[Hashable, tuple[np.ndarray, np.ndarray]] = {}  # This has the places of gaps, and the gaps.
+        self._visits = collections.Counter[Hashable]()
+        self._counted: dict[Hashable, Any] = {}  # It keeps each array alive, so that no other gets its id.
+        self._columns: list[np.ndarray] = []
+        self._without_tests: dict[int, CodeType] = {}  # This is by id, since code is slow to hash.
+
+    def follow(self, run: Callable[[Config], _T], cfg: Config) -> _T:
+        """`run(cfg)`. It has a thread of its own, so that a debugger or a coverage tool keeps its tracer."""
+        self._columns = [x for _, x in nested_entries(cfg) if isinstance(x, np.ndarray)]
+
+        def traced() -> _T:
+            sys._getframe().f_trace_opcodes = True  # Python 3.12 reports no instruction unless this comes first.
+            sys.settrace(self._called)
+            try:
+                with np.errstate(all="ignore"):
+                    return run(cfg)
+            finally:
+                sys.settrace(None)
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(contextvars.copy_context().run, traced).result()
+
+    def _called(self, frame: FrameType, event: str, _: Any) -> _Tracer | None:
+        code = frame.f_code
+        if id(code) in self._without_tests:
+            return None
+        if is_users_frame(frame) and about_gaps(code):
+            return self._in_users_code(frame)
+        if not (_is_numpys_hook(code) or "skipna" in code.co_varnames):
+            self._without_tests[id(code)] = code
+            return None
+        if not (operands := _tested_by_library(frame)):
+            return None
+        undo = self._begin(code, operands, [])
+
+        def until_return(frame: FrameType, event: str, _: Any) -> _Tracer:
+            if event == "return":
+                undo.close()
+            return until_return
+
+        return until_return
+
+    def _in_users_code(self, frame: FrameType) -> _Tracer:
+        frame.f_trace_opcodes = True
+        expressions, running = about_gaps(frame.f_code), dict[Expression, contextlib.ExitStack]()
+
+        def at_instruction(frame: FrameType, event: str, _: Any) -> _Tracer:
+            for test in expressions:
+                is_within = event != "return" and test.first <= frame.f_lasti <= test.last
+                if is_within and test not in running:
+                    running[test] = self._begin((frame.f_code, test), _read_by(test, frame), self._columns)
+                elif not is_within and test in running:
+                    running.pop(test).close()
+            return at_instruction
+
+        return at_instruction
+
+    def _begin(self, test: Hashable, operands: list[Any], columns: list[np.ndarray]) -> contextlib.ExitStack:
+        """Starts a test. It may also reach the `columns` of cfg, through a function. Closing the result ends it."""
+        undo = contextlib.ExitStack()
+        self._visits[test] += 1
+        if self._visits[test] <= _MOST_VISITS:
+            for number, operand in enumerate([*columns, *operands]):
+                if isinstance(operand, _WRITABLE):
+                    self._show_gaps((test, self._visits[test], number, operand.shape), operand, undo)
+        for operand in operands:
+            if self._visits[test] > _MOST_VISITS and isinstance(operand, (*_WRITABLE, list, tuple)):
+                key = (id(operand.table), operand.number) if isinstance(operand, _TableColumn) else id(operand)
+                if (test, key) in self._counted:
+                    continue
+                self._counted[test, key] = operand
+            self.gaps_met += _count_gaps(operand)
+        return undo
+
+    def _show_gaps(self, key: Hashable, operand: Any, undo: contextlib.ExitStack) -> None:
+        if self._earlier is None:
+            if (places := np.flatnonzero(pd.isna(np.asarray(operand)))).size:
+                self._seen[key] = places, _entries(operand, places)
+        elif key in self._earlier._seen:
+            places, gaps = self._earlier._seen[key]
+            fillings = _entries(operand, places)
+            # Only what was made of a filled column differs from the earlier run, so no array of the user's is written.
+            if (is_filled := ~pd.isna(fillings)).any():
+                _write(operand, places[is_filled], gaps[is_filled])
+                undo.callback(_fill_again, operand, places[is_filled], fillings[is_filled])
+
+
+def _is_numpys_hook(code: CodeType) -> bool:
+    """Whether NumPy's functions, or the operators of a random value, come through it. Those of a saved model do too."""
+    return code.co_name in ("__array_ufunc__", "__array_function__") or code.co_varnames[:2] == ("ufunc", "operands")
+
+
+def _tested_by_library(frame: FrameType) -> list[Any]:
+    """The operands, if this is NumPy's test on pymcx's arrays, or a statistic of pandas that skips a column's gaps."""
+    names = frame.f_locals
+    if _is_numpys_hook(frame.f_code) and watch.over_user():
+        function, operands = names.get("ufunc", names.get("function")), names.get("operands", names.get("args", ()))
+        is_comparison = function in (np.equal, np.not_equal) and len(operands) == 2
+        if is_comparison and (operands[0] is operands[1] or operands[1] is None):
+            return list(operands[:1])
+        return list(operands) if ABOUT_GAPS.search(getattr(function, "__name__", "")) else []
+    return [column] if isinstance(column := names.get("self"), pd.Series) and names.get("skipna") else []
+
+
+def _read_by(test: Expression, frame: FrameType) -> list[Any]:
+    names = collections.ChainMap(dict(frame.f_locals), frame.f_globals)
+    values = [names[name] for name in test.variables if name in names]
+    operands = _taken_apart(values, test.words | {x for x in values if isinstance(x, str)}, _DEEPEST)
+    return [x for x in operands if not (test.is_identity and isinstance(x, Value))]
+
+
+def _taken_apart(values: Iterable[Any], words: Set[str], depth: int) -> Iterator[Any]:
+    """Of a table, a dict or an object of the user's, the parts that the words name; else all of a table or a dict."""
+    for value in values:
+        parts = parts_of(value)
+        if isinstance(value, pd.DataFrame):
+            parts = {label: _TableColumn(value, number) for number, label in enumerate(value.columns)}
+        if not parts and not isinstance(value, (*_WRITABLE, Value, ModuleType)):
+            parts = {name: x for name, x in getattr(value, "__dict__", {}).items() if name in words}
+        named = [parts[key] for key in parts or () if key in words]
+        if not named and not isinstance(value, Mapping | pd.DataFrame):
+            yield value
+        if parts and depth:
+            yield from _taken_apart(named or [parts[key] for key in parts], words, depth - 1)
+
+
+def _count_gaps(operand: Any) -> int:
+    if isinstance(operand, Value):  # It may be made of any data that has entered the graph.
+        current = watch.over_user()
+        return 0 if current is None else sum(map(_count_gaps, current.entered))
+    if isinstance(operand, list | tuple):
+        return sum(map(_count_gaps, operand))
+    if hasattr(type(operand), "__array__"):
+        return int(np.sum(pd.isna(np.asarray(operand))))
+    return int(pd.isna(operand) is True)
+
+
+def _entries(operand: Any, places: np.ndarray) -> np.ndarray:
+    return np.asarray(np.asarray(operand).flat[places])
+
+
+def _write(operand: Any, places: np.ndarray, values: np.ndarray) -> None:
+    """What cannot take them stays as it is, which `gaps_met` then shows."""
+    with contextlib.suppress(TypeError, ValueError):
+        if isinstance(operand, _TableColumn):
+            operand.table.iloc[places, operand.number] = values
+        elif isinstance(operand, pd.Series):
+            operand.iloc[places] = values
+        elif operand.dtype == values.dtype:
+            view = np.asarray(operand).view()
+            view.flags.writeable = True
+            view.flat[places] = values
+
+
+def _fill_again(operand: Any, places: np.ndarray, fillings: np.ndarray) -> None:
+    """The test may have filled some of the gaps in place."""
+    is_gap = pd.isna(_entries(operand, places))
+    _write(operand, places[is_gap], fillings[is_gap])
