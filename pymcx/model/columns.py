@@ -147,7 +147,7 @@ def picked(column: Any, rows: np.ndarray, axis: int = 0) -> Data:
     """Some rows of a column."""
     if sparse.issparse(column):
         return as_sparse_data(column[:, rows] if axis else column[rows])
-    result: Data = column.view(Data)[(slice(None),) * axis + (rows,)]
+    result: Data = (column if isinstance(column, Data) else column.view(Data))[(slice(None),) * axis + (rows,)]
     return result
 
 

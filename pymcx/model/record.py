@@ -109,18 +109,19 @@ class Record:
         if self._learn_links(trace):
             return self._capture()
         self.check_names(trace)
-        data.check_decisions(trace, self._run_flipped)
+        data.check_decisions(trace, lambda: self._run_watched(flipped=True))
         structure.check_model(trace)
         order.check_order(trace)
+        order.check_ends(trace, self._run_watched)
         unseen_gaps.check(trace, self._run_on)
         return trace
 
     def _run_on(self, cfg: Config, observations: Mapping[str, Any]) -> Trace:
         return self.replace(observations={**self.observations, **observations}).run(LazyGraph(), cfg)[0]
 
-    def _run_flipped(self) -> Trace:
+    def _run_watched(self, **settings: Any) -> Trace:
         trace = Trace(LazyGraph(), self.cfg, self.observations)
-        trace.watch.flipped = True
+        trace.watch = dataclasses.replace(trace.watch, **settings)
         self._run(trace)
         return trace
 

@@ -38,7 +38,7 @@ class Trace:
         self.graph, self.cfg, self.observations = graph, cfg, observations
         self.variables: dict[str, Variable] = {}
         self.links: dict[str, str] = {}
-        self.watch = Watch(gapped_columns(cfg))
+        self.watch = Watch(gapped_columns(cfg), Trace.run.__code__)
         self.memory = Memory()
         self.steps: list[Step] = []  # These are the calls that the function made.
 
@@ -225,7 +225,7 @@ _LENGTHS = "Check that the data have one length, and that an effect per group is
 # By words of the message of NumPy, pandas or TensorFlow.
 _HINTS = {
     "arrays used as indices must be": f"{_TAKE} For labels, use pm.Dim and its .codes.",
-    "only integers, slices": f"{_TAKE} For a Dim, write array[dim.codes].",
+    "only integers, slices": f"{_TAKE} For a Dim, write dim.align(values)[dim].",
     "setting an array element with": "Build the array whole, with np.where, np.stack, np.concatenate or pm.scan.",
     "shape mismatch": _LENGTHS,
     "could not be broadcast": _LENGTHS,

@@ -22,6 +22,7 @@ from pymcx.model.trace import Trace
 from pymcx.prediction.fitted import Fitted
 from pymcx.prediction.intervention import lineage
 from pymcx.prediction.recast import Recast
+from pymcx.prediction.shared_levels import with_shared_levels
 from pymcx.prediction.time_labels import is_time, later_than, steps_to
 from pymcx.tensors.axes import as_index
 from pymcx.tensors.data import as_data
@@ -52,6 +53,15 @@ class Scenario:
             changed = {at: x for at, x in changed.items() if at[0] is not OBSERVED}
             self.supplied = {at: x for at, x in changed.items() if at not in self.outcome_columns} | self.supplied
         self.supplied = self._broadcast(self.supplied)
+
+    @property
+    def supplied(self) -> Columns:
+        """The new columns. Those whose Dims index one variable have the same categories."""
+        return self._supplied
+
+    @supplied.setter
+    def supplied(self, given: Columns) -> None:
+        self._supplied = with_shared_levels(self.plain.trace, self.training, given)
 
     @property
     def cfg(self) -> Any:

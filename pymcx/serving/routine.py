@@ -16,6 +16,7 @@ from pymcx.model.tape.replay import Replay
 from pymcx.model.tape.steps import Tape, ancestors, flattened, leaves, sources
 from pymcx.prediction.fitted import Fitted
 from pymcx.prediction.passes import Passes, over_draws
+from pymcx.prediction.shared_levels import sharing_dims
 from pymcx.serving.opening import FIRST_ROWS, Opened
 from pymcx.serving.requests import Coder, Request
 from pymcx.tensors.axes import Axis
@@ -140,6 +141,8 @@ def is_reusable(opened: Opened, tape: Tape, has_unseen: bool) -> bool:
 def depends_on_labels(opened: Opened, tape: Tape) -> bool:
     """Whether what is drawn for an unseen label, or paired with it, may depend on which label it is."""
     if any(isinstance(opened.trace.stochastics[name].dist, Series) for name in opened.forward.extended):
+        return True
+    if sharing_dims(opened.forward.fitted or opened.trace):  # The unseen labels of two columns may be one, or two.
         return True
     arguments = [(step.args, step.kwargs) for step in flattened(tape.steps)]
     fixed = [opened.results[x] for x in sources(tuple(arguments)) if x in opened.results and x not in opened.live]

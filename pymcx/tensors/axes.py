@@ -201,8 +201,8 @@ def _pairing(axis: Axis | Levels | None, target: Axis | Levels | None, length: i
         return _Pairing(None if axis.is_sliced else _between_dims(axis, target))
     if target.is_reordered:
         assert target.row_of_level is not None
-        # An array that the function wrote follows a list of labels that it wrote, unless it has looked at the levels.
-        follows_list = target.rows is WRITTEN and target not in watch.levels_read()
+        # An array that the function wrote follows a list of labels that it wrote, unless it has the levels' order too.
+        follows_list = target.rows is WRITTEN and target not in watch.levels_read() and not watch.sorts_or_counts()
         if axis is UNKNOWN or (axis is WRITTEN and not follows_list):
             return _Pairing(rival=target.row_of_level)
         return _Pairing(target.row_of_level)

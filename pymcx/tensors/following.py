@@ -13,13 +13,16 @@ import pandas as pd
 from pymcx.tensors import numbering, watch
 from pymcx.tensors.axes import (
     UNKNOWN,
+    WRITTEN,
     Axes,
     Axis,
     Levels,
     along,
     arrange,
     common_axes,
+    find,
     is_positional,
+    kind_of,
     positional,
     resized,
     without_labels,
@@ -180,7 +183,12 @@ def follow_index(array: Any, keys: tuple[Any, ...], pick: Callable[[Any, tuple[A
             paired_keys[number] = arranged(key, shared)
             axes = axes[:start] + shared + axes[start + len(own) :]
         elif own and isinstance(own[0], Axis) and own[0] is not UNKNOWN:
-            targets[start] = getattr(key, "indexes_into", None)
+            is_end = type(key) is int and key in (0, -1, array.shape[start] - 1) and own[0] is not WRITTEN
+            rival = watch.levels_for_ends(array.shape[start]) if is_end else None
+            targets[start] = getattr(key, "indexes_into", rival)
+        elif own and isinstance(array, np.ndarray) and (keyed := _keyed_for(own[0], key)) is not None:
+            array = array.with_axes((*array.axes[:start], keyed, *array.axes[start + 1 :]))
+            targets[start] = key.indexes_into
         elif own and watch.over_user() and _may_be_foreign_codes(key):
             numbering.refuse_other_codes(np.asarray(key), own[0])
     keys = tuple(paired_keys)
@@ -189,6 +197,16 @@ def follow_index(array: Any, keys: tuple[Any, ...], pick: Callable[[Any, tuple[A
         if type(key) is int and start < len(axes):
             numbering.note_loop(array, axes[start], array.shape[start], key)
     return _labelled(result, lambda shape: _indexed_axes(axes, keys, starts, shape))
+
+
+def _keyed_for(axis: Axis | Levels | None, key: Any) -> Axis | None:
+    """The axis of data along one Dim as labels, if `key` is another Dim that labels the same things."""
+    other = getattr(key, "indexes_into", None)
+    if not isinstance(axis, Levels) or other is None or other is axis or axis.is_sliced or not axis.labels.is_unique:
+        return None
+    is_shared = find(axis.labels, other.labels) >= 0
+    is_alike = is_shared.all() or (kind_of(axis.labels) == "text" and is_shared.any())
+    return Axis(axis.labels, is_keyed=True) if is_alike else None
 
 
 def _may_be_foreign_codes(key: Any) -> bool:

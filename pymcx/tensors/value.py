@@ -22,7 +22,7 @@ from pymcx.graph.ops import elementwise as ew
 from pymcx.graph.ops import shapes
 from pymcx.tensors import bridge, indexing, numbering, sparse, watch
 from pymcx.tensors.axes import PLAIN, UNKNOWN, WRITTEN, Axes, Levels, common_axes
-from pymcx.tensors.data import as_numbers, as_operand, followed
+from pymcx.tensors.data import Data, as_numbers, as_operand, followed
 from pymcx.tensors.dims import Dim
 from pymcx.tensors.following import ENTRYWISE, PRODUCTS, arranged, first_axes, follow, follow_index
 from pymcx.tensors.recording import ARRAY_MEMBERS, note_measured, records
@@ -195,8 +195,9 @@ class Value(Fetchable):
     def __getitem__(self, key: Any) -> Value:
         keys = key if isinstance(key, tuple) else (key,)
         for part, axis in zip(keys, first_axes(keys, self.ndim), strict=True):
-            if isinstance(part, Dim):
-                watch.note_lookup(self.node, axis, part)
+            if isinstance(part, Dim | Data) and part.indexes_into is not None and axis < self.ndim:
+                dim = part if isinstance(part, Dim) else part.indexes_into.dim
+                watch.note_lookup(self.node, axis, self.axes[axis], dim, by_codes=dim is not part)
 
         def pick(x: Value, keys: tuple[Any, ...]) -> Value:
             return Value(indexing.index(x.node, tuple(map(_as_key, keys))))

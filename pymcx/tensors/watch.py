@@ -8,13 +8,16 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pymcx.errors import SourceLine, user_line
+from pymcx.errors import SourceLine, is_users_frame, user_line
 from pymcx.graph.node import CONSTANT, INPUT, Node, walk
 from pymcx.graph.ops import elementwise as ew
 
@@ -22,14 +25,20 @@ DECIDING = {
     *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
     *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
 }
+_ORDERING = {
+    *("sorted", "sort", "argsort", "sort_index", "sort_values", "sortby", "unique", "groupby", "pivot", "pivot_table"),
+    *("unstack", "crosstab", "bincount", "arange", "linspace"),
+}
 
 
 class Lookup(NamedTuple):
-    """`array`, indexed along `axis` by a `pm.Dim`."""
+    """`array`, indexed along `axis` by a `pm.Dim` or `by_codes` of one. `along` is the order that this axis has."""
 
     array: Node
     axis: int
+    along: Any
     dim: Any
+    by_codes: bool
     source: SourceLine | None
 
 
@@ -39,6 +48,7 @@ class Watch:
 
     Attributes:
         gapped_columns: The columns of cfg that have gaps.
+        runner: The code that calls the model function, so that frames beyond it are no part of the model.
         flipped: Whether this is the run in which each verdict on a gap is reversed.
         entered: The data with gaps that has met a random value or a loop.
         hidden: The data in which a decision met a gap.
@@ -46,11 +56,13 @@ class Watch:
         lookups: Each use of a Dim as an index.
         levels_read: The axes of the Dims whose levels the function has read.
         taken: For each axis and its length, the positions at which the function has taken single entries.
+        ends_by_level: In a run that takes the first or last row to mean that level, the Dim's axis for each length.
         has_split_levels: Whether a value with a Dim was taken apart into an array of objects, as pandas does.
         paused: While pymcx's own code runs, the watch over the user's code.
     """
 
     gapped_columns: Sequence[np.ndarray] = ()
+    runner: CodeType | None = None
     flipped: bool = False
     entered: list[np.ndarray] = dataclasses.field(default_factory=list)
     hidden: list[np.ndarray] = dataclasses.field(default_factory=list)
@@ -58,12 +70,13 @@ class Watch:
     lookups: list[Lookup] = dataclasses.field(default_factory=list)
     levels_read: set[Any] = dataclasses.field(default_factory=set)
     taken: dict[tuple[Any, int], set[int]] = dataclasses.field(default_factory=dict)
+    ends_by_level: Mapping[int, Any] = dataclasses.field(default_factory=dict)
     has_split_levels: bool = False
     paused: "Watch | None" = None
 
     def aside(self) -> "Watch":
         """For pymcx's own code, whose decisions about gaps are deliberate, and whose arrays are already paired."""
-        return Watch(indexes=self.indexes, levels_read=self.levels_read, paused=self)
+        return Watch(runner=self.runner, indexes=self.indexes, levels_read=self.levels_read, paused=self)
 
 
 _current: contextvars.ContextVar[Watch | None] = contextvars.ContextVar("watch", default=None)
@@ -103,10 +116,10 @@ def note_index(name: str, index: pd.Index) -> None:
         watch.indexes.append((name, index))
 
 
-def note_lookup(array: Node, axis: int, dim: Any) -> None:
+def note_lookup(array: Node, axis: int, along: Any, dim: Any, by_codes: bool) -> None:
     """Notes that a Dim has indexed an array, whose entries must then be in the order of its levels."""
     if (watch := over_user()) is not None:
-        watch.lookups.append(Lookup(array, axis, dim, user_line()))
+        watch.lookups.append(Lookup(array, axis, along, dim, by_codes, user_line()))
 
 
 def note_levels(axis: Any) -> None:
@@ -121,6 +134,16 @@ def levels_read() -> set[Any]:
     return set() if watch is None else watch.levels_read
 
 
+def sorts_or_counts() -> bool:
+    """Whether the running model function calls anything whose result is in sorted order, as a Dim's levels are."""
+    watch, found = _current.get(), False
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if watch is not None and frame.f_code is watch.runner:
+            return found
+        found |= is_users_frame(frame) and not _ORDERING.isdisjoint(frame.f_code.co_names)
+    return False
+
+
 def note_taken(axis: Any, length: int, position: int) -> None:
     """Notes that the function has taken the entry at one position of an axis."""
     if (watch := over_user()) is not None:
@@ -132,6 +155,12 @@ def looped_over(length: int) -> list[Any]:
     watch = over_user()
     taken = {} if watch is None else watch.taken
     return [axis for (axis, n), seen in taken.items() if n == length and len(seen) >= max(n - 1, 3)]
+
+
+def levels_for_ends(length: int) -> Any:
+    """The axis of the Dim in whose order a single row of data is to be picked. None, in any ordinary run."""
+    watch = over_user()
+    return None if watch is None else watch.ends_by_level.get(length)
 
 
 def note_entry(numbers: np.ndarray) -> None:

@@ -229,6 +229,68 @@ def test_an_array_that_may_be_in_the_order_of_the_levels_does_not_follow_a_writt
 
 @cases(
     {
+        "sorted": lambda a, store: pm.Normal(pd.Series(STORES, STORES).sort_index().values, 1, dims=store, name="b"),
+        "grouped": lambda a, store: a + pd.Series(STORES).groupby(STORES).mean().to_numpy(),
+        "counted from one": lambda a, store: a * np.arange(1, 4),
+        "a grid": lambda a, store: a * np.linspace(-1, 1, 3),
+    }
+)
+def test_nor_does_an_array_of_a_function_that_sorts_or_counts(case):
+    def model(cfg):
+        store = pm.Dim(cfg.stores.tolist(), name="store")
+        case(pm.Normal(0, 1, dims=store, name="a"), store)
+
+    pm.inline(model, stores=sorted(STORES)).test_point()
+    with pytest.raises(pm.DataError, match="cannot be known"):
+        pm.inline(model, stores=STORES).test_point()
+
+
+@cases(
+    {
+        "since the first": (lambda x, day: pm.Normal(x - x[0], 1, dims=day, name="a"), [0, 10, 20]),
+        "until the last": (lambda x, day: pm.Normal(float(x[-1]) - x, 1, dims=day, name="a"), [20, 10, 0]),
+        "a start": (lambda x, day: pm.GaussianRandomWalk(pm.Normal(x[0], 1), 1, dims=day, name="a"), [10] * 3),
+    }
+)
+def test_the_first_row_does_not_stand_for_another_first_level(case):
+    def mode(rows, prepare=lambda x, day: x):
+        model = pm.inline(lambda cfg: case[0](prepare(cfg.x, day := pm.Dim(cfg.day)), day), day=rows, x=rows)
+        return model.test_point(sample=False)["a"].tolist()
+
+    assert mode([10, 20, 30]) == mode([30, 20, 10], lambda x, day: day.align(x)) == case[1]
+    with pytest.raises(pm.DataError, match="first or last row"):
+        mode([30, 20, 10])
+
+
+def test_a_first_row_that_stays_among_the_rows_is_plain_numpy():
+    @pm.inline(store=STORES, x=STORES)
+    def model(cfg):
+        store = pm.Dim(cfg.store)
+        pm.Normal(pm.Normal(0, 1, dims=store, name="a")[store] + cfg.x - cfg.x[0], 1, name="y")
+
+    assert model.test_point(sample=False)["y"].tolist() == [0, -20, -10]
+
+
+def test_data_along_one_dim_is_indexed_by_the_labels_of_another():
+    def model(cfg):
+        pm.Deterministic(pm.Dim(cfg.home).align(cfg.size)[pm.Dim(cfg.away)], name="visitor")
+
+    data = {"home": list("abca"), "size": [1, 2, 3, 1]}
+    assert pm.inline(model, **data, away=list("bcab")).evaluate({})["visitor"].tolist() == [2, 3, 1, 2]
+    with pytest.raises(pm.DataError, match=r"leave out the level.* 'z'"):
+        pm.inline(model, **data, away=list("bzab")).evaluate({})
+
+
+def test_the_codes_of_a_dim_do_not_index_another_that_orders_the_same_levels_otherwise():
+    def model(cfg):
+        pm.Deterministic(pm.Normal(0, 1, dims=pm.Dim(cfg.home), name="a")[pm.Dim(cfg.away).codes], name="visitor")
+
+    with pytest.raises(pm.ModelError, match="levels differ"):
+        pm.inline(model, home=list("abc"), away=list("bca"))
+
+
+@cases(
+    {
         "pandas": lambda a, g: a[pd.Categorical(g).codes],
         "NumPy": lambda a, g: a[np.unique(g, return_inverse=True)[1]],
         "dummies": lambda a, g: pd.get_dummies(g).to_numpy() @ a,

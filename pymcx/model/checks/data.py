@@ -55,11 +55,11 @@ def check_lookups(trace: Trace) -> None:
     first: dict[tuple[Node, int], Dim] = {}
     owners = {variable.node: variable for variable in trace.variables.values()}
     declared = {dim for variable in owners.values() for dim in variable.dims if isinstance(dim, Dim)}
-    for array, axis, used, source in trace.watch.lookups:
+    for array, axis, _, used, by_codes, source in trace.watch.lookups:
         owner = owners.get(array)
         own = owner.dims[axis] if owner is not None and axis < len(owner.dims) else None
         if isinstance(own, Dim):
-            rivals = [] if _are_alike(own, used) else [own]
+            rivals = [own] if (_are_shuffled(own, used) if by_codes else not _are_alike(own, used)) else []
         else:
             known = [first.setdefault((array, axis), used)]
             rivals = [dim for dim in known if _are_shuffled(dim, used)]

@@ -1,10 +1,14 @@
 """Refuses a variable whose density reads its axis by position, where the labels show another order."""
 
+from collections.abc import Callable
+from typing import Any
+
 import pandas as pd
 
 from pymcx.distributions.series.base import Series
 from pymcx.distributions.variable import Stochastic
-from pymcx.errors import DataError
+from pymcx.errors import DataError, Error
+from pymcx.model.checks.data import differs
 from pymcx.model.trace import Trace
 from pymcx.tensors.axes import Axis, Levels, show_labels
 
@@ -20,6 +24,33 @@ def check_order(trace: Trace) -> None:
                 _check_time(variable, axis)
             if isinstance(axis, Levels) and variable.dist.arguments.get("edges") is not None:
                 _check_edges(variable, axis)
+
+
+def check_ends(trace: Trace, run: Callable[..., Trace]) -> None:
+    """Refuses a first or last row, as in `x - x[0]`, that reaches a variable along a Dim which begins elsewhere.
+
+    `run` runs the function again, with these settings of its watch.
+    """
+    ends = {n for (axis, n), seen in trace.watch.taken.items() if isinstance(axis, Axis) and seen <= {0, n - 1}}
+    along: dict[Any, list[Stochastic]] = {}
+    for variable in trace.stochastics.values():
+        for axis in variable.axes:
+            # Two rows may as well be a pair of settings, or have been looped over.
+            if isinstance(axis, Levels) and axis.is_reordered and len(axis.labels) in ends - {2}:
+                along.setdefault(axis, []).append(variable)
+    for axis, variables in along.items():
+        try:
+            other = run(ends_by_level={len(axis.labels): axis})
+        except Error:  # The data cannot be paired with the levels, and so is none of the Dim's columns.
+            continue
+        if (changed := next((x for x in variables if differs(trace, other, x)), None)) is not None:
+            name = axis.names[0]
+            raise DataError(
+                f"{changed.name!r} lies along the Dim {name!r} and uses the first or last row of the data, but the "
+                f"rows are in another order than the levels ({show_labels(axis.labels)}). For the first level, write "
+                f"{name}.align(cfg.x)[0]; to mean that very row, pass its value in through cfg.",
+                changed.source,
+            )
 
 
 def _check_time(variable: Stochastic, axis: Axis | Levels) -> None:
