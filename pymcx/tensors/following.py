@@ -76,13 +76,12 @@ def follow(function: Any, compute: Callable[..., Any], args: Sequence[Any], kwar
     if function in PRODUCTS and len(args) == 2 and all(1 <= len(axes_of(x)) <= 2 for x in args):
         left, right = map(axes_of, args)
         inner = common_axes([left[-1:], right[:1]])
-        if (
-            isinstance(inner[0], Levels)
-            and not isinstance(left[-1], Levels)
-            and getattr(left[-1], "labels", None) is None
-        ):
-            numbering.refuse_other_dummies(_bare(args[0]), inner[0])
-        operands = [arranged(args[0], left[:-1] + inner), arranged(args[1], inner + right[1:])]
+        is_unlabelled = getattr(left[-1], "labels", None) is None
+        are_dummies = (
+            isinstance(inner[0], Levels) and is_unlabelled and numbering.are_dummies_of(_bare(args[0]), inner[0])
+        )
+        operands = [_bare(args[0]) if are_dummies else arranged(args[0], left[:-1] + inner)]
+        operands.append(arranged(args[1], inner + right[1:]))
         return _labelled(compute(*operands, **kwargs), lambda _: left[:-1] + right[1:])
     if function in ENTRYWISE or (isinstance(function, np.ufunc) and function.signature is None):
         targets = common_axes([spanning_axes(x) for x in args])

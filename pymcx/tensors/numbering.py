@@ -29,12 +29,16 @@ def refuse_other_codes(codes: np.ndarray, axis: Axis | Levels | None) -> None:
         )
 
 
-def refuse_other_dummies(matrix: Any, levels: Levels) -> None:
-    """As `refuse_other_codes`, for a matrix with one column for each level."""
+def are_dummies_of(matrix: Any, levels: Levels) -> bool:
+    """Whether each row of a matrix marks the column of its own level. Dummies in another order are refused."""
     matrix = getattr(matrix, "known", matrix)
     is_matrix = isinstance(matrix, np.ndarray) or issparse(matrix)
-    if is_matrix and matrix.shape == (len(levels.codes), len(levels.labels)) and ((matrix != 0).sum(1) == 1).all():
-        refuse_other_codes(np.ravel((matrix != 0).argmax(1)), levels)
+    if not is_matrix or matrix.shape != (len(levels.codes), len(levels.labels)) or ((matrix != 0).sum(1) != 1).any():
+        return False
+    codes = np.ravel((matrix != 0).argmax(1))
+    refuse_other_codes(codes, levels)
+    # With one row for each level, the columns may as well be in the order of the rows.
+    return levels.row_of_level is None and np.array_equal(codes, levels.codes)
 
 
 def refuse_other_categories(probs: Any, observed: Any, codes: np.ndarray) -> None:

@@ -11,6 +11,8 @@ from pymcx.graph.node import Node
 from pymcx.graph.ops import elementwise as ew
 from pymcx.graph.ops import shapes
 from pymcx.graph.ops.sparse import sparse_product
+from pymcx.tensors import numbering
+from pymcx.tensors.axes import PLAIN, WRITTEN, Axes, Axis, Levels, arrange
 from pymcx.tensors.recording import note_measured, records
 
 
@@ -22,6 +24,16 @@ class SparseData:
     def __len__(self) -> int:
         note_measured(self)
         return self.shape[0]
+
+    def transpose(self, axes: Any = None, copy: bool = False) -> Any:
+        """As SciPy's, but still data, whose axes are in the order in which they were given."""
+        return as_sparse_data(_scipys(self, "transpose")(axes, copy))
+
+    def __matmul__(self, other: Any) -> Any:
+        return _scipys(paired(self, _axes_of_data(other), is_left=True), "__matmul__")(other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _scipys(paired(self, _axes_of_data(other), is_left=False), "__rmatmul__")(other)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """Where only a dense array will do, as for an observation or the input of a SavedModel."""
@@ -37,6 +49,31 @@ class _Array(SparseData, sparse.csr_array):
 @records("T", "dot")
 class _Matrix(SparseData, sparse.csr_matrix):
     """SciPy's older kind, for which `*` is the matrix product."""
+
+
+def _scipys(matrix: Any, method: str) -> Any:
+    return getattr(super(SparseData, matrix), method)
+
+
+def _axes_of_data(operand: Any) -> Axes:
+    """A random value has none here, since it does the product itself."""
+    return getattr(operand, "axes", ()) if isinstance(operand, np.ndarray) else ()
+
+
+def own_axis(matrix: Any) -> Axis:
+    """The order of either axis: that of the rows of data, or that of an array which the function made."""
+    return PLAIN if isinstance(matrix, SparseData) else WRITTEN
+
+
+def paired(matrix: Any, axes: Axes, is_left: bool) -> Any:
+    """A factor of a product, with its inner axis in the order of the other factor, which has these `axes`."""
+    inner = None if not axes or matrix.ndim != 2 else axes[-2:][0] if is_left else axes[-1]
+    if not isinstance(inner, Levels):
+        return matrix
+    if is_left and numbering.are_dummies_of(matrix, inner):
+        return matrix
+    own, targets = ((None, own_axis(matrix)), (None, inner)) if is_left else ((own_axis(matrix), None), (inner, None))
+    return arrange(matrix.tocsr(), own, targets, "A sparse matrix")
 
 
 def as_sparse_data(matrix: Any, name: str = "A sparse matrix") -> Any:

@@ -21,7 +21,7 @@ from pymcx.graph.node import BOOL, Node, Shape, constant
 from pymcx.graph.ops import elementwise as ew
 from pymcx.graph.ops import shapes
 from pymcx.tensors import bridge, indexing, numbering, sparse, watch
-from pymcx.tensors.axes import PLAIN, UNKNOWN, WRITTEN, Axes, Levels, common_axes
+from pymcx.tensors.axes import UNKNOWN, WRITTEN, Axes, Levels, common_axes
 from pymcx.tensors.data import Data, as_numbers, as_operand, followed
 from pymcx.tensors.dims import Dim
 from pymcx.tensors.following import ENTRYWISE, PRODUCTS, arranged, first_axes, follow, follow_index
@@ -348,13 +348,12 @@ def _apply(ufunc: np.ufunc, *operands: Numeric) -> Value:
 
 
 def _with_sparse(ufunc: np.ufunc, left: Numeric, right: Numeric) -> Value:
-    """A sparse matrix has no labels, so it pairs with a value by position, as an ordinary array does."""
-    result = Value(sparse.product(ufunc, *(x if issparse(x) else as_node(x) for x in (left, right))))
-    matrix, axes = (left, with_its_axes(right).axes) if issparse(left) else (right, with_its_axes(left).axes)
-    if matrix is left and isinstance(inner := axes[-2:][0], Levels):
-        numbering.refuse_other_dummies(matrix, inner)
-    own = PLAIN if isinstance(matrix, sparse.SparseData) else WRITTEN
-    return result.with_axes((*axes[:-2], own, *axes[1:][-1:]) if matrix is left else (*axes[:-1], own))
+    """A sparse matrix has no labels, and pairs with a value as a dense array without them does."""
+    is_left = issparse(left)
+    matrix, x = (left, with_its_axes(right)) if is_left else (right, with_its_axes(left))
+    own, paired = sparse.own_axis(matrix), sparse.paired(matrix, x.axes, is_left)
+    result = Value(sparse.product(ufunc, *((paired, x.node) if is_left else (x.node, paired))))
+    return result.with_axes((*x.axes[:-2], own, *x.axes[1:][-1:]) if is_left else (*x.axes[:-1], own))
 
 
 def _holds_random(value: Any) -> bool:

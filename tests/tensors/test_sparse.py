@@ -107,3 +107,30 @@ def test_a_closed_over_matrix_and_a_map_are_saved(tmp_path):
 def test_any_other_use_is_refused(use, error, text):
     with pytest.raises(error, match=text):
         pm.inline(lambda cfg: use(cfg.A, pm.Normal(0, 1, sample_shape=COLUMNS, name="b")), A=matrix(40, 3)).test_point()
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array, sparse.coo_matrix])
+@pytest.mark.parametrize(
+    "product",
+    [lambda m, a, x: m @ a, lambda m, a, x: a @ m.T, lambda m, a, x: m @ x + 0 * a[0], lambda m, a, x: x @ m.T],
+)
+def test_its_columns_stay_with_the_rows_of_a_dim(kind, product):
+    @pm.inline(store=[30, 10, 20], x=[3, 1, 2], m=kind(np.array([[1.0, 0, 0], [0, 10, 100]])))
+    def model(cfg):
+        store = pm.Dim(cfg.store)
+        pm.Deterministic(product(cfg.m, pm.Normal(0, 1, dims=store, name="a"), store.align(cfg.x)), name="total")
+
+    assert model.evaluate({"a": {30: 3, 10: 1, 20: 2}})["total"].tolist() == [3, 210]
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_columns_for_text_levels_must_show_their_order(kind):
+    def total(rows):
+        def model(cfg):
+            pm.Deterministic(cfg.m @ pm.Normal(0, 1, dims=pm.Dim(cfg.g), name="a"), name="total")
+
+        return pm.inline(model, g=list("qqp"), m=kind(np.array(rows))).evaluate({"a": {"q": 5, "p": 7}})["total"]
+
+    assert total([[1, 0], [2, 0], [0, 1]]).tolist() == [5, 10, 7]
+    with pytest.raises(pm.DataError, match="cannot be known"):
+        total([[1, 0], [0, 2], [3, 3]])
