@@ -98,32 +98,34 @@ class Hamiltonian:
     def transition(self, state: State, step_size: Any, noise: Randomness) -> tuple[State, Info]:
         """Integrates a trajectory, and accepts its end with the probability min(1, exp(-change in energy)).
 
-        It carries the velocity v = C p and the impulse j = p - p0, so the kinetic energy changes by j'(v0 + v) / 2.
+        It carries the impulse j = p - p0. The velocity is then v = v0 + C j, and the kinetic energy changes by
+        j'(v0 + v) / 2.
         """
         count, size = map(stored, self.trajectory(step_size, noise))
+        zero, first_velocity = tf.constant(0, tf.float64), stored(self.geometry.root_times(noise.normal))
 
-        def kick(number: Any, gradient: Any, velocity: Any, impulse: Any) -> tuple[Any, Any]:
+        def kick(number: Any, gradient: Any, impulse: Any) -> tuple[Any, Any]:
             # With no force where the gradient is undefined, a trajectory runs on, and its end shows what was wrong.
-            change = stored(_kick_weight(number, count) * size) * where(~tf.math.is_nan(gradient), gradient, 0)
-            return velocity + self.geometry.times(change), impulse + change
+            force = where(~tf.math.is_nan(gradient), gradient, 0)
+            impulse = stored(impulse + stored(_kick_weight(number, count) * size) * force)
+            return first_velocity + self.geometry.times(impulse), impulse
 
-        def leapfrog(number: Any, position: Any, velocity: Any, impulse: Any) -> tuple[Any, ...]:
+        def leapfrog(number: Any, position: Any, impulse: Any) -> tuple[Any, ...]:
             assert self.gradient
-            velocity, impulse = kick(number, self.gradient(position), velocity, impulse)
-            return number + 1, position + size * velocity, velocity, impulse
+            velocity, impulse = kick(number, self.gradient(position), impulse)
+            return number + 1, position + size * velocity, impulse
 
         def evaluating(number: Any, position: Any, velocity: Any, impulse: Any, _: Evaluation) -> tuple[Any, ...]:
             position = position + size * velocity
             found = self.evaluate(position)
-            return number + 1, position, *kick(number, found.gradient, velocity, impulse), found
+            return number + 1, position, *kick(number, found.gradient, impulse), found
 
-        zero, first_velocity = tf.constant(0, tf.float64), self.geometry.root_times(noise.normal)
-        velocity, impulse = kick(zero, state.gradient, first_velocity, 0.0)
+        velocity, impulse = kick(zero, state.gradient, 0.0)
         if self.gradient:
-            begun = (zero + 1, state.position + size * velocity, velocity, impulse)
-            _, position, velocity, impulse = tf.while_loop(lambda number, *_: number < count, leapfrog, begun)
+            begun = (zero + 1, state.position + size * velocity, impulse)
+            _, position, impulse = tf.while_loop(lambda number, *_: number < count, leapfrog, begun)
             end = self.evaluate(position)
-            velocity, impulse = kick(count, end.gradient, velocity, impulse)
+            velocity, impulse = kick(count, end.gradient, impulse)
         else:
             here = Evaluation(state.log_density, state.gradient, tf.zeros_like(state.log_density))
             start = (zero + 1, state.position, velocity, impulse, here)
