@@ -4,18 +4,22 @@ XLA runs a native loop on one core, whereas TensorFlow's executor runs independe
 has such a sum is cut at it: each piece is a call of one compiled function, the loops around the pieces are left to the
 executor, and every stretch of ops between them is compiled by itself. The calls are the same on any number of cores,
 and so are the results.
+
+The executor spends microseconds on each tensor that it hands on, so a stretch joins its small results into one.
 """
 
 import contextlib
 import contextvars
 import functools
+import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pymcx.backend.runtime import tf
+from pymcx.backend.runtime import tf, xla
 
 COMPILE_ALL = "compile_all"
+JOINED_UP_TO = 4096  # To copy more entries takes longer than to hand them on by themselves.
 
 Function = Callable[..., Sequence[Any]]
 Compiler = Callable[[Function, list[Any]], Function]  # It takes a function, and tensors like those it will be given.
@@ -26,12 +30,16 @@ class NotCuttableError(Exception):
     """A loop around the pieces carries something that cannot pass between compiled functions."""
 
 
-class _Cutting(NamedTuple):
-    compiled: Compiler
-    calls: set[Any]  # The ops that call a piece.
+class _Place(NamedTuple):
+    """Where the copy of a tensor is: in `holder` from the entry `start` on, or with no start, all of `holder`."""
+
+    holder: Any
+    start: int | None = None
 
 
-_cutting = contextvars.ContextVar[_Cutting | None]("cutting", default=None)
+Places = dict[Any, _Place]  # Each key is the reference to an original tensor.
+
+_calls = contextvars.ContextVar[set[Any] | None]("calls", default=None)  # The ops that call a piece, while cutting.
 _cores = contextvars.ContextVar[int | None]("cores", default=None)
 core_limit = _cores.get
 
@@ -55,14 +63,13 @@ def summed(part: Function, count: int, tensors: Sequence[Any]) -> Sequence[Any]:
 
     In a function that is not being cut, it is one part of one.
     """
-    cutting = _cutting.get()
-    if cutting is None or count == 1:
+    calls = _calls.get()
+    if calls is None or count == 1:
         return part(0, 1, *tensors)
-    numbers = [tf.constant(number) for number in range(count)]
-    with _setting(_cutting, None):
-        piece = cutting.compiled(lambda number, *given: part(number, count, *given), [numbers[0], *tensors])
-    results = [piece(number, *tensors) for number in numbers]
-    cutting.calls.update(outputs[0].op for outputs in results)
+    piece = tf.function(lambda number, *given: part(number, count, *given), autograph=False)
+    with _setting(_calls, None):
+        results = [piece(tf.constant(number), *tensors) for number in range(count)]
+    calls.update(outputs[0].op for outputs in results)
     return [functools.reduce(operator.add, terms) for terms in zip(*results, strict=True)]
 
 
@@ -79,12 +86,13 @@ def cut(function: Function, inputs: list[Any], compiled: Compiler) -> list[Any]:
             first_calls.extend(made(*(tf.zeros(x.shape, x.dtype) for x in examples)))
         return made
 
-    cutting, specs = _Cutting(compiled_and_called, set()), [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
-    with _setting(_cutting, cutting):
+    calls, specs = set[Any](), [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
+    with _setting(_calls, calls):
         whole = tf.function(function, autograph=False).get_concrete_function(*specs).graph
-    outputs = _Copy(whole, _paired(whole.inputs, inputs), cutting).outputs(whole.outputs)
+    copy = _Copy(whole, _paired(whole.inputs, map(_Place, inputs)), calls, compiled_and_called)
+    outputs = copy.stretch(whole.outputs, list, is_last=True)
     tf.group(first_calls, name=COMPILE_ALL)
-    return outputs
+    return list(outputs)
 
 
 def _paired(originals: Sequence[Any], copies: Iterable[Any]) -> Known:
@@ -123,62 +131,135 @@ def _copy_of(tensor: Any, known: Known) -> Any:
     return known[tensor.ref()]
 
 
-class _Copy:
-    """The graph of a function, or of a loop's body, made again in stretches. `known` has its inputs."""
+def _is_small(tensor: Any) -> bool:
+    """Whether it is joined to others. A float64 holds each of these types exactly."""
+    return tensor.dtype in (tf.float64, tf.int32, tf.bool) and math.prod(tensor.shape) <= JOINED_UP_TO
 
-    def __init__(self, graph: Any, known: Known, cutting: _Cutting) -> None:
-        self._graph, self._known, self._cutting = graph, known, cutting
+
+def _joined(tensors: Sequence[Any]) -> list[Any]:
+    """One holder for all the small ones, and then the others. Fused into the join, their work would not vectorise."""
+    small = [tf.reshape(tf.cast(x, tf.float64), [-1]) for x in tensors if _is_small(x)]
+    stored = xla.xla_optimization_barrier([tf.zeros([1], tf.float64), *small])
+    whole = tf.ensure_shape(tf.concat(stored, 0), [1 + sum(x.shape[0] for x in small)])
+    return [whole, *(x for x in tensors if not _is_small(x))]
+
+
+def _places(originals: Sequence[Any], holders: Sequence[Any]) -> Places:
+    """Of the copies of `originals`, in what `_joined` made of them."""
+    places, start, large = {}, 1, iter(holders[1:])
+    for tensor in originals:
+        if _is_small(tensor):
+            places[tensor.ref()], start = _Place(holders[0], start), start + math.prod(tensor.shape)
+        else:
+            places[tensor.ref()] = _Place(next(large))
+    return places
+
+
+def _read(original: Any, holder: Any, start: int | None) -> Any:
+    if start is None:
+        return holder
+    entries = tf.slice(holder, [start], [math.prod(original.shape)])
+    return tf.cast(tf.reshape(entries, tf.constant(original.shape.as_list(), tf.int32)), original.dtype)
+
+
+class _Copy:
+    """The graph of a function, or of a loop's body, made again in stretches. `places` has its inputs."""
+
+    def __init__(self, graph: Any, places: Places, calls: set[Any], compiled: Compiler) -> None:
+        self._graph, self._places, self._calls, self._compiled = graph, places, calls, compiled
+        self._pieces: dict[Hashable, Function] = {}
         self._left = {op: None for op in graph.get_operations() if op.inputs and op.type != "Identity"}
         for op in [op for op in self._left if self._holds_pieces(op)]:
-            self._compile_up_to(op.inputs)
-            del self._left[op]
-            if op in cutting.calls:
-                _copy_op(op, known)
+            if op in calls:
+                self._copy_piece(op)
             else:
                 self._copy_loop(op)
-
-    def outputs(self, tensors: Sequence[Any]) -> list[Any]:
-        """The copies of these outputs of the graph."""
-        self._compile_up_to(tensors)
-        return [_copy_of(x, self._known) for x in tensors]
+            del self._left[op]
 
     def _holds_pieces(self, op: Any) -> bool:
         body = getattr(op, "_body_graph", None)
-        return op in self._cutting.calls or (body is not None and any(map(self._holds_pieces, body.get_operations())))
+        return op in self._calls or (body is not None and any(map(self._holds_pieces, body.get_operations())))
+
+    def _copy_piece(self, op: Any) -> None:
+        """The pieces of one sum differ only in their number, and share a compiled function."""
+        self.stretch(op.inputs)
+        number = _source(op.inputs[0])
+        self._places[number.ref()] = _Place(_copy_of(number, {}))
+        read, holders = self._reader(op.inputs)
+
+        def piece(*given: Any) -> list[Any]:
+            known = read(given)
+            _copy_op(op, known)
+            return _joined([known[x.ref()] for x in op.outputs])
+
+        if (name := op.get_attr("f").name) not in self._pieces:
+            self._pieces[name] = self._compiled(piece, holders)
+        self._places |= _places(op.outputs, self._pieces[name](*holders))
 
     def _copy_loop(self, op: Any) -> None:
+        """Its state is what varies, and whether to go on. The body reads all else where it is."""
         if any(x.dtype == tf.variant for x in op.inputs):
             raise NotCuttableError
         condition, body = op._cond_graph, op._body_graph
-        ends = tf.while_loop(
-            lambda *state: _copy_of(condition.outputs[0], _paired(condition.inputs, state)),
-            lambda *state: _Copy(body, _paired(body.inputs, state), self._cutting).outputs(body.outputs),
-            [_copy_of(x, self._known) for x in op.inputs],
-            parallel_iterations=1,
-        )
-        self._known |= _paired(op.outputs, ends)
+        varying = [k for k, x in enumerate(body.inputs) if _source(body.outputs[k]) is not x]
+        fixed = [k for k in range(len(body.inputs)) if k not in varying]
 
-    def _compile_up_to(self, wanted: Sequence[Any]) -> None:
-        """Compiles, as one function, just the ops that `wanted` still needs. The rest can then fuse with their uses."""
+        def as_state(values: Sequence[Any]) -> list[Any]:
+            goes_on = _copy_of(condition.outputs[0], _paired(condition.inputs, values))
+            return [goes_on, *_joined([values[k] for k in varying])]
+
+        def step(_: Any, *holders: Any) -> Sequence[Any]:
+            places = _places([body.inputs[k] for k in varying], holders)
+            places |= {body.inputs[k].ref(): self._place_of(op.inputs[k]) for k in fixed}
+            return _Copy(body, places, self._calls, self._compiled).stretch(body.outputs, as_state, is_last=True)
+
+        start = self.stretch(op.inputs, as_state)
+        _, *holders = tf.while_loop(lambda goes_on, *_: goes_on, step, start, parallel_iterations=1)
+        self._places |= _places([op.outputs[k] for k in varying], holders)
+        self._places |= {op.outputs[k].ref(): self._place_of(op.inputs[k]) for k in fixed}
+
+    def _place_of(self, tensor: Any) -> _Place:
+        tensor = _source(tensor)
+        return _Place(_copy_of(tensor, {})) if tensor.op.type == "Const" else self._places[tensor.ref()]
+
+    def _reader(self, tensors: Iterable[Any]) -> tuple[Callable[[Sequence[Any]], Known], list[Any]]:
+        """The holders of those `tensors` that have a place, and a function that reads the tensors from their like."""
+        places = {x.ref(): self._places[x.ref()] for x in _sources(tensors) if x.ref() in self._places}
+        holders = list(dict.fromkeys(place.holder.ref() for place in places.values()))
+
+        def read(given: Sequence[Any]) -> Known:
+            like = dict(zip(holders, given, strict=True))
+            return {ref: _read(ref.deref(), like[x.holder.ref()], x.start) for ref, x in places.items()}
+
+        return read, [ref.deref() for ref in holders]
+
+    def stretch(self, wanted: Sequence[Any], then: Function | None = None, is_last: bool = False) -> Sequence[Any]:
+        """Compiles, as one function, just the ops that `wanted` still needs. The rest can then fuse with their uses.
+
+        It returns what `then` makes of the copies of `wanted`, within the same function.
+        """
         needed, pending = set(), list(wanted)
         while pending:
             op = _source(pending.pop()).op
             if op in self._left and op not in needed:
                 needed.add(op)
                 pending += op.inputs
-        if not needed:
-            return
+        if not needed and then is None:
+            return []
         ops = [op for op in self._left if op in needed]
         self._left = {op: None for op in self._left if op not in needed}
-        takes = [x for x in _sources(x for op in ops for x in op.inputs) if x.op not in needed and x.op.type != "Const"]
-        later = _sources([*(x for op in self._left for x in op.inputs), *self._graph.outputs])
+        read, holders = self._reader([*(x for op in ops for x in op.inputs), *(wanted if then else ())])
+        later = [] if is_last else _sources([*(x for op in self._left for x in op.inputs), *self._graph.outputs])
         gives = [x for x in later if x.op in needed]
 
-        def stretch(*given: Any) -> list[Any]:
-            known = _paired(takes, given)
+        def function(*given: Any) -> list[Any]:
+            known = read(given)
             for op in ops:
                 _copy_op(op, known)
-            return [known[x.ref()] for x in gives]
+            kept = _joined([known[x.ref()] for x in gives]) if gives else []
+            return [*kept, *(then([_copy_of(x, known) for x in wanted]) if then else ())]
 
-        inputs = [self._known[x.ref()] for x in takes]
-        self._known |= _paired(gives, self._cutting.compiled(stretch, inputs)(*inputs))
+        results = self._compiled(function, holders)(*holders)
+        count = 1 + sum(not _is_small(x) for x in gives) if gives else 0
+        self._places |= _places(gives, results[:count])
+        return results[count:]

@@ -17,8 +17,10 @@ from pymcx.graph.structure import work
 from pymcx.graph.traits import LOOP
 
 # A call of a piece takes as long as so many operations on entries, and the rest of a cut program as so many calls.
-CALL_WORK, OTHER_CALLS = 3e5, 6
-MOST_OVERHEAD = 0.05  # One core gains nothing from pieces, and is to lose no more than this share.
+CALL_WORK, OTHER_CALLS = 1.5e5, 6
+# One core gains nothing from pieces. It may lose the first share to being cut at all, which two cores then repay,
+# and the second to the calls of the pieces.
+MOST_FIXED_OVERHEAD, MOST_CALL_OVERHEAD = 0.15, 0.05
 MOST_PIECES = 64
 
 Segments = tuple[tuple[int, int] | None, ...]
@@ -83,9 +85,11 @@ def count_pieces(body: Body, tiles: int, segments: Segments) -> int:
 
     It is a power of two, which shares evenly among most numbers of cores, and seldom changes with the number of rows.
     """
+    total = tiles * work(body.outputs)
+    if MOST_FIXED_OVERHEAD * total < OTHER_CALLS * CALL_WORK:
+        return 1
     results = sum(map(math.prod, _shapes(body, segments)))  # Each piece clears its own, which are then added up.
-    allowed = MOST_OVERHEAD * tiles * work(body.outputs) - OTHER_CALLS * CALL_WORK
-    affordable = allowed / (CALL_WORK + 2 * results)
+    affordable = MOST_CALL_OVERHEAD * total / (CALL_WORK + 2 * results)
     return 2 ** int(math.log2(min(max(affordable, 1), tiles, MOST_PIECES)))
 
 
