@@ -1,4 +1,4 @@
-"""The cores and the memory that this process may use."""
+"""The cores, the vector registers and the memory that this process may use."""
 
 import contextlib
 import functools
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 import threadpoolctl
 
@@ -51,6 +52,13 @@ def allowed_cores() -> int:
             period = (_words(folder / "cpu.max") or _words(folder / "cpu.cfs_period_us"))[-1]
             cores = min(cores, math.ceil(quota / float(period)))
     return cores
+
+
+@functools.cache
+def has_512_bit_vectors() -> bool:
+    """Whether the processor has AVX-512, which NumPy 2.4 and later call X86_V4."""
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    return not {"AVX512F", "X86_V4"}.isdisjoint([*extensions.get("baseline", ()), *extensions.get("found", ())])
 
 
 def free_memory(compiles: bool = False) -> float:

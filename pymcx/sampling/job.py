@@ -143,9 +143,11 @@ class _Job:
     def _executor(self, client: Any) -> Executor:
         if client is not None:
             return Cluster(client, self.model, self.options, self.settings, self.windows.by_name)
-        blocks = self.settings.blocks
-        threads = min(self.options.cores or resources.allowed_cores(), blocks) if blocks > 1 else 1
-        return Threads(self.loop.runner, threads) if threads > 1 else Serial(self.loop.runner)
+        runner, blocks = self.loop.runner, self.settings.blocks
+        # With halves, the next turn runs while this thread converts the draws of the last.
+        if (blocks > 1 or runner.is_halved) and (cores := self.options.cores or resources.allowed_cores()) > 1:
+            return Threads(runner, min(cores, blocks))
+        return Serial(runner)
 
     def run(self, client: Any, stopped: Callable[[], bool]) -> Outcome:
         loop, executor, shortfall = self.loop, self._executor(client), None

@@ -57,7 +57,7 @@ def sample(
         min_ess: Goes on until every value in the fit has this bulk and tail ESS and an R-hat of at most 1.01. It stops
             with a warning at 100 times `draws`, or where more would not fit in memory.
         keep: The names of the variables and deterministics that the fit is to hold. By default, all.
-        cores: The most blocks, or pieces of a large gradient, that run at once. By default, every allowed core.
+        cores: The most blocks, or parts of a block's work, that run at once. By default, every allowed core.
         device: "cpu" (the default) or "gpu", or a numbered one such as "gpu:1".
         checkpoint: The path of a file in which progress is saved about every second. The same call resumes from it, to
             the very draws of an unbroken run, and a larger `draws` extends it.

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pymcx import seeds
+from pymcx import resources, seeds
 from pymcx.backend.program import Device
 from pymcx.sampling.adaptation import metric, recall, search, step_size, warmup
 from pymcx.sampling.adaptation.schedule import WARM, make_schedule
@@ -16,6 +16,8 @@ from pymcx.sampling.adaptation.window import Probe, Window
 from pymcx.sampling.earlier_fit import WarmStart
 from pymcx.sampling.handover import Handover
 from pymcx.sampling.kernels.engine import Engine, engine_for
+from pymcx.sampling.kernels.halves import Halves, gains_from_halves
+from pymcx.sampling.run.devices import WIDTH
 from pymcx.sampling.run.noise import Page, Stream, make_page, page_length
 from pymcx.sampling.run.state import MAX_LEAPFROG_STEPS, Block, Chunk, Records, Stage, Stat, State, Tuning
 from pymcx.target import Target
@@ -52,15 +54,25 @@ class Settings:
 class Runner:
     """Runs the blocks of one call. It holds no state that matters, so a block may move from one runner to another.
 
-    `cores` is the most pieces of a gradient that run at once. None allows every core.
+    `cores` is the most pieces of a gradient, or halves of a block, that run at once. None allows every core.
     """
 
     def __init__(self, target: Target, settings: Settings, cores: int | None = None) -> None:
         self.target, self.settings, self.cores = target, settings, cores
         self._pages: dict[int, tuple[int, Page]] = {}
+        # Several blocks keep the cores busy as they are, and a whole block makes better use of each.
+        is_one_block = settings.width == WIDTH and settings.blocks == 1 and not settings.device.is_gpu
+        self.is_halved = is_one_block and gains_from_halves(target)
+        self._halves: dict[Engine, Halves] = {}
 
-    def _engine(self, tuning: Tuning) -> Engine:
-        return engine_for(self.target, self.settings.width, tuning, self.settings.device)
+    def _engine(self, tuning: Tuning) -> Engine | Halves:
+        width, device = self.settings.width, self.settings.device
+        if not self.is_halved:
+            return engine_for(self.target, width, tuning, device)
+        half = engine_for(self.target, width // 2, tuning, device)
+        if half not in self._halves:
+            self._halves[half] = Halves(half, side_by_side=(self.cores or resources.allowed_cores()) > 1)
+        return self._halves[half]
 
     def start(self, number: int) -> Block:
         """A block before its first step."""
@@ -156,7 +168,7 @@ class Runner:
         )
         gradients = max(records.stats[:, Stat.N_STEPS].max(1).sum(), count)
         engine.seconds_per_gradient = (time.perf_counter() - began) / gradients
-        block.state = State(records.positions[-1], records.stats[-1, Stat.LP], records.gradients[-1])
+        block.state = records.last_state
         block.transitions += count
         return records.steps(slice(None)) if stage else records  # Warm-up reads them all, and sampling only its draws.
 

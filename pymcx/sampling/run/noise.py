@@ -11,6 +11,7 @@ from pymcx import seeds
 from pymcx.backend.program import Device, aligned_empty
 from pymcx.backend.runtime import tf
 from pymcx.graph.node import Shape
+from pymcx.sampling.run.devices import WIDTH
 from pymcx.target import Target
 
 PAGE_ENTRIES = 2**17
@@ -38,6 +39,7 @@ def page_length(target: Target, width: int, device: Device) -> int:
     if target.largest_array >= LARGE_ARRAY and not device.is_gpu:
         return SHORTEST_PAGE
     entries = GPU_PAGE_ENTRIES if device.is_gpu else PAGE_ENTRIES
+    width = max(width, WIDTH)  # Half a block reads the pages of the whole.
     return min(max(entries // (max(target.dimension, 1) * width), SHORTEST_PAGE), LONGEST_PAGE)
 
 

@@ -46,6 +46,10 @@ class Records(NamedTuple):
     def count(self) -> int:  # type: ignore[override]
         return len(self.stats)
 
+    @property
+    def last_state(self) -> State:
+        return State(self.positions[-1], self.stats[-1, Stat.LP], self.gradients[-1])
+
     def steps(self, which: slice) -> "Records":
         return Records(*(array[which] for array in self))
 

@@ -10,7 +10,7 @@ from pymcx.sampling.adaptation import metric, step_size
 from pymcx.sampling.adaptation.schedule import TRIAL, make_schedule
 from pymcx.sampling.adaptation.window import Window
 from pymcx.sampling.run.blocks import CHUNK_SECONDS, Runner, Settings
-from pymcx.sampling.run.state import Block, Ladder, Records, Stage, Stat, State
+from pymcx.sampling.run.state import Block, Ladder, Records, Stage
 from pymcx.sampling.tempering import adaptation
 from pymcx.sampling.tempering.engine import MOST_RUNGS, LadderEngine
 from pymcx.target import Target
@@ -66,7 +66,7 @@ class TemperedRunner(Runner):
         engine.seconds_per_rung = (time.perf_counter() - began) / (count * len(ladder.powers))
         if stage is not None and stage.kind == "ladder" and block.into_stage >= stage.lead:
             ladder.moves.append(moves.copy())
-        block.state = State(records.positions[-1], records.stats[-1, Stat.LP], records.gradients[-1])
+        block.state = records.last_state
         block.transitions += count
         return records
 

@@ -1,0 +1,49 @@
+"""A block that runs as two halves. The tests make every model count as long, on any processor."""
+
+import numpy as np
+import pytest
+
+import pymcx as pm
+from pymcx import resources
+from pymcx.sampling.kernels import halves
+from tests.helpers.long_runs import assert_same
+from tests.helpers.monte_carlo import assert_moments, posterior
+
+
+@pm.inline
+def mixed(cfg):
+    pm.Normal(pm.Normal(0, 1, name="mu"), 1, observed=2.0, name="y")
+    pm.Normal(pm.Normal(0, 2, name="walker"), 2, observed=-2.0, name="z")
+
+
+STEP = {"walker": pm.Metropolis()}
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    monkeypatch.setattr(halves, "HALVED_FROM", 0)
+    monkeypatch.setattr(resources, "has_512_bit_vectors", lambda: False)
+    made, both = [], halves.Halves._both
+    monkeypatch.setattr(halves.Halves, "_both", lambda self, work: made.append(self._side_by_side) or both(self, work))
+    return made
+
+
+def test_halves_give_the_posterior_and_the_same_draws_on_any_cores_and_in_any_chunks(calls, monkeypatch):
+    fit = pm.sample(mixed, step=STEP, seed=1, cores=2)
+    assert calls and all(calls)
+    draws = posterior(fit)
+    assert_moments(draws["mu"], 1, 0.5**0.5)
+    assert_moments(draws["walker"], -1, 2**0.5)
+    assert len(np.unique(draws["mu"][:, -1])) == 8
+    assert abs(fit["sample_stats"]["acceptance_rate"].mean() - 0.94) < 0.05
+    calls.clear()
+    monkeypatch.setattr("pymcx.sampling.run.blocks.CHUNK_SECONDS", 1e-9)
+    assert_same(pm.sample(mixed, step=STEP, seed=1, cores=1), fit)
+    assert calls and not any(calls)
+
+
+def test_several_blocks_and_wide_registers_leave_a_block_whole(calls, monkeypatch):
+    pm.sample(mixed, 300, step=STEP, chains=16, seed=1)
+    monkeypatch.setattr(resources, "has_512_bit_vectors", lambda: True)
+    pm.sample(mixed, step=STEP, seed=1)
+    assert not calls
