@@ -66,8 +66,6 @@ def test_precise_groups_far_from_the_start(centre, noise):
         assert_mean(posterior(fit)["mu"], y.mean())
 
 
-# The uniform mean keeps a mild funnel with s, where 3 draws in 10,000 diverge. So about one fit in ten is warned of.
-@pytest.mark.filterwarnings("ignore::pymcx.ConvergenceWarning")
 @pytest.mark.parametrize(("low", "high", "noise"), [(0, 1, 0.1), (0.5, np.inf, 0.1), (-np.inf, 0.7, 0.01)])
 def test_truncated_groups_have_no_funnel(low, high, noise):
     y = np.array([0.62, 0.55, 0.7, 0.58, 0.66, 0.51])

@@ -10,6 +10,7 @@ import numpy as np
 from pymcx.distributions.centring import Centring
 from pymcx.distributions.multivariate.centring import LocationFactor
 from pymcx.distributions.supports import Interval, Support
+from pymcx.distributions.univariate.spreads import support_as_spread
 from pymcx.distributions.univariate.truncated_centring import TruncatedCentring
 from pymcx.distributions.variable import Stochastic
 from pymcx.graph.node import Node, Substitution, placeholder, unknowns
@@ -103,6 +104,10 @@ class Layout:
         self.recentred = [x for name, x in self.free.items() if x.centring and gaussians.get(name) not in members]
         spreads = [trace.resolve(x.centring.spread.node) for x in self.recentred if x.centring]
         self.spreads = set(unknowns([*spreads, *(x.scale for x in members), *(x.gain for x in self.ties.values())]))
+        for name, free in self.free.items():
+            if free.variable.node in self.spreads and not free.centring and plan.methods[name].role is Role.GRADIENT:
+                with trace.working_on(free.variable):
+                    self.free[name] = dataclasses.replace(free, support=support_as_spread(free.variable.dist))
         self._lay_out_factors()
 
     def _lay_out_factors(self) -> None:
