@@ -87,7 +87,7 @@ def test_truncated_groups_have_no_funnel(low, high, noise):
     for seed in range(3):
         fit = pm.sample(model, seed=seed)
         assert_mean(posterior(fit)["s"], np.average(s[:, 0], weights=weights), 5e-4)
-        assert fit["sample_stats"]["diverging"].mean() < 0.005
+        assert fit["sample_stats"]["diverging"].mean() <= (0 if (low, high) == (0, 1) else 0.001)
 
 
 def test_a_centred_walk_with_weak_noise_written_as_a_hundred_variables():
