@@ -16,7 +16,8 @@ from pymcx.errors import ModelError, user_line
 from pymcx.graph.node import Node, Shape, results, unknowns
 from pymcx.graph.ops import elementwise as ew
 from pymcx.graph.ops.python import Function, python_call
-from pymcx.tensors.axes import UNKNOWN, Axes, along, arrange
+from pymcx.tensors import numbering, watch
+from pymcx.tensors.axes import UNKNOWN, Axes, Levels, along, arrange
 from pymcx.tensors.data import Data
 from pymcx.tensors.following import axes_of
 from pymcx.tensors.indexing import is_whole
@@ -75,7 +76,18 @@ def _paired(arguments: Mapping[Any, Any], shape: Sequence[int]) -> tuple[dict[An
     for key, x in arrays.items():
         targets = tuple(along(length, axes, lengths) for length in x.shape)
         paired[key] = arrange(x, x.axes, targets, f"The argument {key!r} of a black box")
-    return paired, tuple(along(length, axes, lengths) or UNKNOWN for length in shape)
+        for number, target in enumerate(targets):
+            if isinstance(target, Levels) and _goes_by_row(target):
+                paired[key] = paired[key][(slice(None),) * number + (target.codes,)]
+    found = (along(length, axes, lengths) or UNKNOWN for length in shape)
+    return paired, tuple(x.by_row if isinstance(x, Levels) and _goes_by_row(x) else x for x in found)
+
+
+def _goes_by_row(axis: Levels) -> bool:
+    """Data that the function closes over is in the order of the rows, unless it may have been made from the levels."""
+    if axis.is_sliced or axis in watch.levels_read():
+        numbering.refuse_unlabelled_levels((axis,), "a black box")
+    return axis.is_reordered
 
 
 def _is_random(argument: Any) -> bool:

@@ -138,7 +138,10 @@ def test_arguments_and_result_are_paired_by_the_rows_of_a_dim():
         pm.Normal(pm.black_box(lambda a: a[0], 4)([level, level]), 1, observed=cfg.y, name="by_level")
         by_row = pm.black_box(lambda b, t: b * t, 4)(pm.Normal(0, 1, name="b"), cfg.year)
         pm.Normal(by_row, 1, dims=year, observed=cfg.y, name="by_row")
+        y = np.array([30.0, 10.0, 40.0, 20.0])
+        pm.Potential(pm.black_box(lambda a: -np.sum((a - y) ** 2), ())(level), name="closed_over")
 
     parts = model.log_prob_parts({"level": {1: 10, 2: 20, 3: 30, 4: 40}, "b": 10})
     exact_fit = 4 * stats.norm.logpdf(0)
     np.testing.assert_allclose([parts["distance"], parts["by_level"], parts["by_row"]], [0, exact_fit, exact_fit])
+    assert parts["closed_over"] == 0
