@@ -12,6 +12,7 @@ from pymcx.tensors import formulas as f
 from pymcx.tensors import math as pm_math
 from pymcx.tensors.value import Numeric, Value
 
+ROUNDING = 1e-14  # A textbook form is right to this share of its size.
 LARGE = 1e6  # Up to this size, the textbook forms are right to 1e-8.
 
 _deviance, _stirling_series = f.lift(special.deviance), f.lift(stirling_series)
@@ -26,7 +27,7 @@ def by_concentration(concentration: Value, x: Value, textbook: Value, cancelled:
     """Picks the form of the density of a continuous `x`.
 
     Several rows under a random concentration keep the textbook form, which the compiler reduces to a few sums.
-    Its error is about 1e-14 of the concentration, and so counts only where all rows agree to five digits or more.
+    Its rounding counts only where all rows agree to five digits or more, and a fit that gets there is warned of.
     """
     if concentration.known is not None:
         return by_size(concentration, textbook, cancelled)

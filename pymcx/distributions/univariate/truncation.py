@@ -19,6 +19,7 @@ from pymcx.graph.node import Shape
 from pymcx.tensors import formulas as f
 from pymcx.tensors import special
 from pymcx.tensors.noise import Noise
+from pymcx.tensors.saddle_point import ROUNDING
 from pymcx.tensors.value import Value, as_value
 
 MARKS = ("left", "right", "up_to")  # The arguments of `Censored` that describe the observed rows.
@@ -53,11 +54,16 @@ def _log_mass(dist: Distribution, low: Value | None, high: Value | None) -> Valu
 
 
 def _log_mass_by_midpoint(dist: Distribution, low: Value, high: Value) -> Value:
-    """On the unconstrained scale of the support, where a vague distribution is flat."""
+    middle, log_width = _midpoint(dist, low, high)
+    return dist.log_prob(middle) + log_width
+
+
+def _midpoint(dist: Distribution, low: Value, high: Value) -> tuple[Value, Value]:
+    """A middle and a log width, on the unconstrained scale of the support, where a vague distribution is flat."""
     line = supports.Interval(*bounds_of(dist.support))
     start, stop = line.unconstrain(low), line.unconstrain(high)
     middle, log_slope = line.constrain((start + stop) / 2)
-    return dist.log_prob(middle) + log_slope + f.log(stop - start)
+    return middle, log_slope + f.log(stop - start)
 
 
 def _scaled_normal_mass(dist: Normal, low: Value | None, high: Value | None) -> tuple[Value, Value]:
@@ -138,6 +144,18 @@ class Truncated(Univariate):
     def _log_kept(self) -> Value:
         return _log_mass(self.dist, *self._window.ends)
 
+    def error_of_kept_mass(self) -> Value:
+        """A bound on the error of its log, for a `dist` that is not normal."""
+        (low, high), kept = self._window.ends, self._log_kept()
+        if low is None or high is None or self.dist.support.discrete:
+            return ROUNDING * abs(kept)
+        # Where the difference of two tails has no digits, the midpoint rule was taken. Halving shows its error.
+        tail = f.minimum(self.dist.log_cdf(high), self.dist.log_survival(low))
+        middle = _midpoint(self.dist, low, high)[0]
+        halves = f.logaddexp(*(_log_mass_by_midpoint(self.dist, *ends) for ends in ((low, middle), (middle, high))))
+        by_tails, by_halves = ROUNDING * abs(tail) * f.expm1(tail - kept), abs(halves - kept)
+        return ROUNDING * abs(kept) + f.where(by_halves < by_tails, by_halves, by_tails)
+
     def _log_bell(self, dist: Normal, x: Value) -> Value:
         """-z**2 / 2 at x, less the log mass kept. Measured from the window, it keeps its digits far out."""
         scaled, nearest = _scaled_normal_mass(dist, *self._window.ends)
@@ -157,7 +175,7 @@ class Truncated(Univariate):
         # Where almost no mass is kept, these two huge logs cancel. Their rounding is made to count against such
         # parameters, so that it cannot make a false mode. A rate or a probability of zero can leave no mass at all.
         kept = self._log_kept()
-        return f.where(kept > -math.inf, self.dist._log_prob(x) - kept * (1 - 1e-14), -math.inf)
+        return f.where(kept > -math.inf, self.dist._log_prob(x) - kept * (1 - ROUNDING), -math.inf)
 
     def _log_cdf(self, x: Value) -> Value:
         return self._log_share(self._window.low, x)

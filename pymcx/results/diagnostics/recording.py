@@ -11,6 +11,7 @@ from pymcx.model.trace import Trace
 from pymcx.results.diagnostics.basis import small_bases
 from pymcx.results.diagnostics.convergence import in_words
 from pymcx.results.diagnostics.evidence import Finding
+from pymcx.results.diagnostics.precision import lost_digits
 from pymcx.results.diagnostics.unkept import unkept_unknowns
 from pymcx.results.diagnostics.unvisited import invalid_states, stuck_values
 from pymcx.results.draws import HeldDraws
@@ -19,6 +20,7 @@ from pymcx.results.draws import HeldDraws
 MODEL_DIAGNOSTICS: list[Callable[[Trace, HeldDraws, Mapping[str, str]], Iterator[Finding]]] = [
     stuck_values,
     invalid_states,
+    lost_digits,
     small_bases,
     unkept_unknowns,
 ]

@@ -19,7 +19,7 @@ MOST_POINTS, MOST_PASSES = 512, 4
 COMPARABLE = 3.0  # A state this far below another in log density has 5% of its weight, so the draws would show it.
 
 
-def _mapper(trace: Trace, outputs: list[Node]) -> tuple[Mapper, int]:
+def mapper_of(trace: Trace, outputs: list[Node]) -> tuple[Mapper, int]:
     """A mapper from the unknowns to `outputs`, and the number of points at which it is cheap to call."""
     mapper = Mapper([x.node for x in trace.latents.values()], outputs)
     return mapper, min(MOST_POINTS, max(MOST_PASSES * mapper.points_per_pass, 16))
@@ -36,7 +36,7 @@ def _log_densities(trace: Trace) -> list[Node]:
     return [shapes.total(trace.resolve(term)) for term in trace.terms.values()]
 
 
-def _points(trace: Trace, draws: HeldDraws) -> dict[str, np.ndarray]:
+def drawn_points(trace: Trace, draws: HeldDraws) -> dict[str, np.ndarray]:
     """The draws of the unknowns, with those of all chains on one first axis."""
     joint = draws.joint()
     return {name: joint[name].reshape(-1, *x.shape) for name, x in trace.latents.items()}
@@ -51,7 +51,7 @@ def stuck_values(trace: Trace, draws: HeldDraws, methods: Mapping[str, str]) -> 
     still = [(name, int(k)) for name in names for k in np.flatnonzero(~np.ptp(held[name].array, axis=1).any(0))]
     if not still:
         return
-    (mapper, count), generator, known = _mapper(trace, _log_densities(trace)), np.random.default_rng(0), set(still)
+    (mapper, count), generator, known = mapper_of(trace, _log_densities(trace)), np.random.default_rng(0), set(still)
     count = min(count, 32 * len(still))
     moves, pairs = {name: np.zeros((x.size, count)) for name, x in trace.latents.items()}, []
     for number in range(1, count):  # The first point stays as it is, for comparison.
@@ -62,7 +62,7 @@ def stuck_values(trace: Trace, draws: HeldDraws, methods: Mapping[str, str]) -> 
         for name, entry in pairs[-1]:
             moves[name][entry, number] = generator.choice([-2, -1, -1, 1, 1, 2])
     probable = np.ones(count - 1, bool)
-    drawn = _points(trace, draws)
+    drawn = drawn_points(trace, draws)
     for draw in (0, -1):  # One draw alone may be a rare one.
         if probable.any():
             points = [drawn[name][draw][..., None] + x.reshape(*drawn[name].shape[1:], -1) for name, x in moves.items()]
@@ -99,8 +99,8 @@ def invalid_states(trace: Trace, draws: HeldDraws, methods: Mapping[str, str]) -
                 suspects.append((variable, requirement, reductions.every(holds)))
     if not suspects:
         return
-    mapper, count = _mapper(trace, [holds for *_, holds in suspects])
-    drawn = _points(trace, draws)
+    mapper, count = mapper_of(trace, [holds for *_, holds in suspects])
+    drawn = drawn_points(trace, draws)
     picks = np.random.default_rng(0).integers(len(drawn[summed[0]]), size=(2, count))
     points = [
         np.moveaxis(drawn[name][picks[int(x.node in continuous)]], 0, -1).astype(float)
@@ -110,7 +110,7 @@ def invalid_states(trace: Trace, draws: HeldDraws, methods: Mapping[str, str]) -
         if valid.all():
             continue
         others = [x for name, x in zip(trace.terms, _log_densities(trace), strict=True) if name != variable.name]
-        if (~valid & np.isfinite(_mapper(trace, others)[0](*points)).all(0)).any():
+        if (~valid & np.isfinite(mapper_of(trace, others)[0](*points)).all(0)).any():
             names = tuple(trace.sources_of(trace.resolve(requirement.holds)))
             text = (
                 f"The posterior is cut short, since {requirement.fault.description} at some values of "
