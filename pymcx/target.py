@@ -101,6 +101,10 @@ class StartingPoints(Protocol):
     def centre(self, width: int) -> np.ndarray:
         """The prior's centre, `width` times."""
 
+    @property
+    def needle_entries(self) -> np.ndarray:
+        """The entries of the position in which there may be a narrow mode that nothing leads to."""
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Target:

@@ -184,7 +184,6 @@ CASES = [
         _arma,
         _POINTS,
         invalid=[{"scale": 0.0}, {"ar": np.array([1.1])}],
-        hmc=False,
     ),
     Case(
         lambda step, noise: pm.Structural([pm.structural.Level(step, pm.Normal(1, 2))], noise, 4),
@@ -192,7 +191,6 @@ CASES = [
         lambda step, noise: _observations(1, step**2, 1, noise**2, 1, 4, shape=(4,)),
         _POINTS,
         invalid=[{"step": -0.1}, {"noise": -0.1}],
-        hmc=False,
     ),
     Case(
         lambda lags, covariance: pm.VectorAutoRegressive(lags, covariance, pm.Normal(1, 2), 3),
@@ -202,7 +200,6 @@ CASES = [
         ),
         [np.array([[0.3, -1.2], [0.8, 2.5], [30.0, 0.0]])],
         invalid=[{"covariance": np.array([[0.5, 1.0], [1.0, 0.3]])}],
-        hmc=False,
     ),
     *(
         Case(
@@ -212,7 +209,6 @@ CASES = [
             [sign * np.array([1.2, -0.5])],
             outside=[sign * np.array([0.7, 0.5])],
             invalid=[{"concentration": 0.0}],
-            hmc=False,  # Its Jacobian has a test of its own.
         )
         for dist, sign in ((pm.Stationary, 1), (pm.Invertible, -1))
     ),

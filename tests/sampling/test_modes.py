@@ -186,3 +186,26 @@ def test_every_chain_of_an_angle_crosses_where_the_circle_closes(centre, concent
         assert np.abs(mu).max() <= np.pi and fit["sample_stats"]["n_steps"].mean() < 40
         assert np.abs((mu > 0).mean(1) - (exact.cdf(np.pi) - exact.cdf(0))).max() < 0.1
         assert_mean(np.cos(mu - np.angle(resultant)), special.i1e(abs(resultant)) / special.i0e(abs(resultant)))
+
+
+def test_a_narrow_peak_is_found_though_every_start_leads_away_from_it():
+    @pm.inline
+    def model(cfg):
+        place = pm.Uniform(-10, 10, name="place")
+        pm.Normal(place, 0.5, observed=0.0, name="rough")
+        pm.Normal(30 * np.exp(-(((place - 6) / 0.05) ** 2)), 1, observed=30.0, name="sharp")
+
+    for seed in range(3):
+        assert np.abs(posterior(sampled(model, seed=seed)[0])["place"] - 6).max() < 0.1
+
+
+def test_only_frequencies_and_places_are_scanned():
+    t = np.linspace(0, 9, 20)
+
+    @pm.inline
+    def model(cfg):
+        w, centre, edge, slope, width = (pm.HalfNormal(5, name=x) for x in ("w", "centre", "edge", "slope", "width"))
+        mean = np.sin(w * t) + np.exp(-((t - centre) ** 2) / width**2) + np.maximum(t - edge, 0) + np.exp(slope * t)
+        pm.Normal(mean, pm.HalfNormal(1, name="noise"), observed=t, name="y")
+
+    assert list(target_of(model.record, plan_of(model.record)).start.needle_entries) == [0, 1, 2]

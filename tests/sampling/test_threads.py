@@ -7,12 +7,15 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+import tensorflow_probability as tfp
 import threadpoolctl
 
 import pymcx as pm
 from pymcx.backend import program
 from pymcx.compiler.program import Program
+from pymcx.model.target.posterior import plan_of, target_of
 from pymcx.resources import one_blas_thread
 from tests.helpers.long_runs import assert_same, line, mixed, python, short_runs
 
@@ -124,3 +127,11 @@ with Child(refusals, model) as child:
 def test_large_models_give_one_result_on_any_cores_and_a_late_fork_is_refused():
     """One process serves both, since its forks work until it has started TensorFlow itself."""
     python("-c", IN_FORKS)
+
+
+def test_blocks_that_start_at_once_draw_from_a_distribution_of_tfp():
+    model = pm.inline(lambda cfg: pm.RandomVariable(tfp.distributions.Chi(3.0), name="x"))
+    start = target_of(model.record, plan_of(model.record)).start
+    with ThreadPoolExecutor(4) as pool:
+        drawn = list(pool.map(lambda _: start.from_prior(np.random.default_rng(0), 8), range(4)))
+    assert np.isfinite(drawn).all() and not np.ptp(drawn, axis=0).any()

@@ -6,6 +6,7 @@ width, and the modes that the model declares: the values of its finite unknowns,
 
 import copy
 import functools
+import threading
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -21,6 +22,7 @@ from pymcx.graph.ops import shapes
 from pymcx.graph.ops.random import KEY
 from pymcx.model.inspection.debug import Inspection
 from pymcx.model.target.layout import Free, Layout
+from pymcx.model.target.needles import needle_entries
 from pymcx.target import Role
 from pymcx.tensors import formulas as f
 from pymcx.tensors.noise import Noise
@@ -30,6 +32,9 @@ NEAR_ATTEMPTS = 3  # So many attempts stay near the prior's centre, before its t
 SHIFTS = [sign * 2.0**power for power in range(31) for sign in (1, -1)]  # A count that is ruled out tries these.
 POOL = 64  # The wide starts are chosen among so many draws, whose extremes are about the prior's 1% and 99% points.
 FEW_DIMENSIONS = 16  # In more, any draws lie about equally far apart, so choosing among them gains nothing.
+
+# Blocks of chains start in threads. A draw or a density may add ops to the model's tf.Graph, which takes one at a time.
+_building = threading.RLock()
 
 
 def _farthest(pool: np.ndarray, taken: np.ndarray, count: int) -> np.ndarray:
@@ -96,10 +101,16 @@ class Starts:
         """See `StartingPoints`."""
         return self._points(False, np.zeros((self.layout.position.size, width)), 0.0, {})
 
+    @functools.cached_property
+    def needle_entries(self) -> np.ndarray:
+        """See `StartingPoints`."""
+        return needle_entries(self.layout)
+
     def _points(self, from_prior: bool, jitter: np.ndarray, key: float, given: Mapping[str, np.ndarray]) -> np.ndarray:
         kind = from_prior, tuple(given)
-        if kind not in self._mappers:
-            self._mappers[kind] = self._build(*kind)
+        with _building:
+            if kind not in self._mappers:
+                self._mappers[kind] = self._build(*kind)
         return self._mappers[kind](jitter, np.full(jitter.shape[1], key), *given.values())[0]
 
     def _check_left_out(self, point: Mapping[str, np.ndarray]) -> None:
@@ -120,7 +131,9 @@ class Starts:
 
         By chance alone, many entries are all valid only where all are absurdly large.
         """
-        for name, (span, blocks, density) in self._by_block.items():
+        with _building:
+            by_block = self._by_block
+        for name, (span, blocks, density) in by_block.items():
             first, ruled_out = starts[span].copy(), ~np.isfinite(density(starts)[0]) & (name not in given)
             for shift in SHIFTS:
                 if not ruled_out.any():

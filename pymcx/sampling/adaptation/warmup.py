@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pymcx.sampling.adaptation import angles, metric, recentring, restarts, search, step_size, trajectory, trial
+from pymcx.sampling.adaptation import angles, metric, recentring, restarts, scan, search, step_size, trajectory, trial
 from pymcx.sampling.adaptation.schedule import GATHER, may_extend
 from pymcx.sampling.adaptation.window import Window
 from pymcx.sampling.run.state import Block, Stage
@@ -23,7 +23,7 @@ ADAPTERS: dict[str, Sequence[Adapter]] = {
     "arrive": (restarts.adapt,),
     "explore": (angles.adapt, restarts.adapt, *_GEOMETRY),
     "gather": (angles.adapt, restarts.adapt, *_GEOMETRY),
-    "learn": (angles.adapt, restarts.adapt, *_GEOMETRY, step_size.hasten, search.adapt),
+    "learn": (angles.adapt, restarts.adapt, *_GEOMETRY, step_size.hasten, search.adapt, scan.adapt),
     "settle": (step_size.adapt,),
     "trial": (
         angles.adapt,
