@@ -1,5 +1,6 @@
 """Emits TensorFlow ops for nodes."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, MutableMapping, Sequence
 from typing import Any
@@ -37,17 +38,31 @@ def lower(outputs: Iterable[Node], tensors: MutableMapping[Node, Any]) -> list[A
     return [tensors[node] for node in outputs]
 
 
+def _spread(order: Sequence[Node]) -> set[Node]:
+    """The nodes that XLA would fuse into the loop of a larger result, and so work out once for each of its entries."""
+    found: set[Node] = set()
+    for node in reversed(order):
+        if node.op.kind in _FUSED:
+            found.update(x for x in node.inputs if node in found or x.size < node.size)
+    return found
+
+
 def lower_sharing(outputs: Sequence[Node], tensors: MutableMapping[Node, Any]) -> list[Any]:
     """As `lower`, but stores each costly result that has several uses.
 
     XLA fuses elementwise ops into the loop of whatever uses them, and so would work such a result out once for each.
+    It would likewise repeat a sum for each entry over which that is broadcast.
     """
     order = walk(outputs, tensors) if backend() is Backend.XLA_CPU else []
     order = [node for node in order if node not in tensors]
     uses = Counter(source for node in order for source in set(node.inputs)) + Counter(outputs)
     repeated: Counter[Node] = Counter()  # How many ops XLA would repeat for each use of a node.
     gathered: set[Node] = set()  # The nodes into whose loop XLA would fuse a gather.
+    spread = _spread(order)
     for node in order:
+        # A total that is one row, with an entry for each chain, is taken out of such a loop by the compiler.
+        if node.op.kind == "reduction" and node in spread and math.prod(node.shape[:-1]) > 1:
+            tensors[node] = stored(*lower([node], tensors))
         # A loop that both gathers and takes an exponential does not vectorise, so the two are kept apart.
         if node.op.traits.exponential:
             tensors.update({x: stored(*lower([x], tensors)) for x in node.inputs if x in gathered})

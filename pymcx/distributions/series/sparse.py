@@ -124,6 +124,9 @@ class Sparse(NamedTuple):
 
         if len(run.offsets) > BAND:
             columns = run.start + np.arange(min(run.offsets), max(run.offsets) + 1)
+            shared = known[run.start, columns[0]]
+            if (known[run.start, columns] == shared).all():  # A season has such a row.
+                return shared * x[..., columns[0] : columns[-1] + 1, :].sum(-2, keepdims=True)
             return weighted(np.full(len(columns), run.start), columns).sum(-2, keepdims=True)
         rows = np.arange(run.start, run.stop)
         terms = [weighted(rows, rows + offset) for offset in sorted(run.offsets)]
