@@ -11,7 +11,7 @@ import numpy as np
 
 from pymcx import seeds
 from pymcx.graph.evaluation import Mapper, evaluate
-from pymcx.graph.node import Node, substitute, unknowns
+from pymcx.graph.node import Node, results, substitute, unknowns
 from pymcx.graph.ops import elementwise as ew
 from pymcx.graph.ops import ode, shapes
 from pymcx.graph.ops.random import KEY
@@ -84,10 +84,11 @@ class System:
             end = f.where((end < start) & (end >= start - MARGIN * abs(start)), start, end)
             states, failures = self._solve_smooth(y.node, start.node, (end - start)[None].node, tolerances)
             after = Value(states)[0] * keep + add
-            return [after, end], [after, *map(Value, failures)]
+            # Given all the results of the solve, the gradient need not repeat it.
+            return [after, end], [after, *map(Value, (*failures, *results(states.inputs[0])))]
 
         rows = [take_along_axis(moments, order, 0), *(take_along_axis(x, order[:, None], 0) for x in (keeps, adds))]
-        states, *failures = sweep(cross, [y0, t0], rows).emitted
+        states, *failures = sweep(cross, [y0, t0], rows).emitted[: 1 + len(Failures._fields)]
         places = np.argsort(order, 0)[count:]
         found = take_along_axis(states, places[:, None], 0)
         unsorted = failures[0].any() | (times[1:] < times[:-1]).any()

@@ -11,7 +11,8 @@ from pymcx.graph.batching import batch
 from pymcx.graph.evaluation import evaluate
 from pymcx.graph.gradient import gradients
 from pymcx.graph.lowering import lower
-from pymcx.graph.node import placeholder
+from pymcx.graph.node import placeholder, walk
+from pymcx.graph.ops import ode
 from pymcx.tensors.value import Value
 from tests.helpers.fits import fit_of, predict
 
@@ -95,6 +96,13 @@ def test_doses_with_random_amounts_and_lags():
         return oral(times, p[0], p[1], [(12 * k + p[3], p[2] * (k + 1)) for k in range(3)])
 
     assert_matches(solved, exact, [1.2, 0.2, 10.0, 0.29], 1e-5)
+
+
+def test_the_gradient_through_doses_does_not_solve_again():
+    rate = placeholder(())
+    amounts = pm.odeint(lambda t, y: -Value(rate) * y, [0], [1.0, 3.0], events=[pm.Dose([0, 2], 1)], method="explicit")
+    bodies = [node.attrs["body"] for node in walk(gradients([amounts.node], [rate])) if "body" in node.attrs]
+    assert [node.op for body in bodies for node in body.nodes if node.parts] == [ode.SOLVE, ode.ADJOINT]
 
 
 def test_the_state_at_the_time_of_an_event_is_that_after_it():

@@ -18,6 +18,7 @@ from pymcx.graph.lowering import lower_sharing
 from pymcx.graph.node import (
     FLOAT,
     INDEX,
+    PART,
     Node,
     Op,
     apply,
@@ -162,7 +163,10 @@ def _lower_scan(*inputs: Any, body: Body, counts: tuple[int, int], backwards: bo
 def _scan_gradient(
     node: Node, cotangents: list[Node | None], wanted: list[bool], unused: bool = False
 ) -> list[Node | None]:
-    """A scan in the other direction, which differentiates each step at the state that the step began with."""
+    """A scan in the other direction, which differentiates each step at the state that the step began with.
+
+    What the step emitted of a loop within it is read back, so a step that emits all of that does not run it again.
+    """
     body, counts = node.attrs["body"], node.attrs["counts"]
     initial, sequences, captured = _split(node.inputs, counts)
     carried, scanned = counts[0], sum(counts)
@@ -170,22 +174,26 @@ def _scan_gradient(
     rows = [k for k in range(carried, scanned) if wanted[k]]
     fixed = [k for k in range(scanned, len(wanted)) if wanted[k]]
     stacked = {k: g for k, g in enumerate(cotangents[carried:]) if g is not None}
+    emissions = zip(body.outputs[carried:], results(node)[2 * carried :], strict=True)
+    inner = {x: rows for x, rows in emissions if x.op is PART}
     outside, inside = Ranges(), Ranges()
     for k, (argument, given) in enumerate(zip(body.arguments, node.inputs, strict=True)):
         inside.assume(argument, Range(finite=outside(given).finite and not (unused and k < carried)))
 
     def step_back(running: Nodes, given: Nodes) -> tuple[Nodes, Nodes]:
-        upstream = dict(zip(stacked, given[scanned:], strict=True))
+        upstream = dict(zip(stacked, given[scanned + len(inner) :], strict=True))
         seeds = dict(zip(states, running, strict=False)) | {k: g for k, g in upstream.items() if k >= carried}
         sources = [body.arguments[k] for k in states + fixed + rows]
         partials = Backward([body.outputs[k] for k in seeds], sources, list(seeds.values()), inside, unused).gradients
-        partials = substitute(partials, dict(zip(body.arguments, given[:scanned] + captured, strict=True)))
+        known = dict(zip(body.arguments, given[:scanned] + captured, strict=True))
+        partials = substitute(partials, known | dict(zip(inner, given[scanned:], strict=False)))
         earlier = [upstream.get(k, 0.0) for k in states] + running[len(states) :]
         return [new + old for new, old in zip(partials, earlier, strict=False)], partials[len(running) :]
 
     start = [cotangents[k] or zeros(initial[k].shape) for k in states] + [zeros(node.inputs[k].shape) for k in fixed]
     history = results(node)[carried : 2 * carried]
-    last, _, emitted = scan(step_back, start, [*history, *sequences, *stacked.values()], not node.attrs["backwards"])
+    along = [*history, *sequences, *inner.values(), *stacked.values()]
+    last, _, emitted = scan(step_back, start, along, not node.attrs["backwards"])
     found = dict(zip(states + fixed + rows, last + emitted, strict=True))
     return [found.get(k) for k in range(len(wanted))]
 
