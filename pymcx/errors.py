@@ -9,11 +9,13 @@ import html
 import linecache
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import NamedTuple
 
 import numpy as np
+
+from pymcx.contexts import setting
 
 MOST_POSITIONS = 5  # A message lists so many places or names, and counts the rest.
 # A frame of any other package on the call stack is the user's.
@@ -123,14 +125,9 @@ def _first_user_line(frames: Iterable[tuple[FrameType, int]]) -> SourceLine | No
 _replayed_line: contextvars.ContextVar[SourceLine | None] = contextvars.ContextVar("replayed_line", default=None)
 
 
-@contextlib.contextmanager
-def at_line(source: SourceLine | None) -> Iterator[None]:
+def at_line(source: SourceLine | None) -> contextlib.AbstractContextManager[None]:
     """Makes `source` the user's line, for code that stands in for it."""
-    token = _replayed_line.set(source)
-    try:
-        yield
-    finally:
-        _replayed_line.reset(token)
+    return setting(_replayed_line, source)
 
 
 def user_line() -> SourceLine | None:

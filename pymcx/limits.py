@@ -4,9 +4,10 @@ import contextlib
 import contextvars
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from pymcx import resources
+from pymcx.contexts import setting
 from pymcx.errors import ArgumentError, Error, ModelError, user_line
 
 MAX_UNKNOWNS = 10**7
@@ -21,14 +22,9 @@ BROADCAST_HINT = "Look for a column of shape (n, 1) that meets a vector (n,), an
 _ceiling = contextvars.ContextVar("ceiling", default=math.inf)
 
 
-@contextlib.contextmanager
-def arrays_of_at_most(entries: int) -> Iterator[None]:
+def arrays_of_at_most(entries: int) -> contextlib.AbstractContextManager[None]:
     """Within the block, a model may have no larger array, however much memory is free."""
-    token = _ceiling.set(entries)
-    try:
-        yield
-    finally:
-        _ceiling.reset(token)
+    return setting(_ceiling, entries)
 
 
 def show_bytes(size: float) -> str:

@@ -4,10 +4,11 @@ import contextlib
 import contextvars
 import enum
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from pymcx.backend.runtime import tf, xla
+from pymcx.contexts import setting
 
 
 class Backend(enum.Enum):
@@ -22,14 +23,9 @@ _backend = contextvars.ContextVar("backend", default=Backend.PLAIN)
 backend = _backend.get
 
 
-@contextlib.contextmanager
-def lowering_for(chosen: Backend) -> Iterator[None]:
+def lowering_for(chosen: Backend) -> contextlib.AbstractContextManager[None]:
     """Within the block, `backend()` gives `chosen`."""
-    token = _backend.set(chosen)
-    try:
-        yield
-    finally:
-        _backend.reset(token)
+    return setting(_backend, chosen)
 
 
 def exact_name(*parts: str) -> str:

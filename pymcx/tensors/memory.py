@@ -3,10 +3,11 @@
 import contextlib
 import contextvars
 import dataclasses
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from pymcx.contexts import setting
 
 Place: TypeAlias = tuple[str, int]  # This is a name, and how often the run had used it before.
 
@@ -27,14 +28,9 @@ class Memory:
 _current: contextvars.ContextVar[Memory | None] = contextvars.ContextVar("memory", default=None)
 
 
-@contextlib.contextmanager
-def remembering(memory: Memory) -> Iterator[None]:
+def remembering(memory: Memory) -> contextlib.AbstractContextManager[None]:
     """Makes `memory` the current one, for one run of a model function."""
-    token = _current.set(memory)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+    return setting(_current, memory)
 
 
 def current() -> Memory:

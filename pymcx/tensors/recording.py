@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
+from pymcx.contexts import setting
 from pymcx.errors import SourceLine, user_line
 from pymcx.tensors.scopes import current_prefix, prefixed
 
@@ -169,13 +170,8 @@ def shape_of(result: Any) -> tuple[int, ...] | None:
 _current: contextvars.ContextVar[Recorder | None] = contextvars.ContextVar("recorder", default=None)
 
 
-@contextlib.contextmanager
-def _recording_with(recorder: Recorder | None) -> Iterator[None]:
-    token = _current.set(recorder)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+def _recording_with(recorder: Recorder | None) -> contextlib.AbstractContextManager[None]:
+    return setting(_current, recorder)
 
 
 def set_aside() -> contextlib.AbstractContextManager[None]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pymcx.contexts import setting
 from pymcx.errors import ModelError, user_line
 from pymcx.graph.evaluation import evaluate
 from pymcx.graph.node import constant, placeholder, unknowns
@@ -22,11 +23,8 @@ inside_loop = _in_loop.get
 
 def call_in_loop(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls the body of a loop, which may use variables but not create them."""
-    token = _in_loop.set(True)
-    try:
+    with setting(_in_loop, True):
         return function(*arguments)
-    finally:
-        _in_loop.reset(token)
 
 
 class Scanned(NamedTuple):

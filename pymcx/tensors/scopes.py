@@ -2,22 +2,17 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
 
+from pymcx.contexts import setting
 from pymcx.errors import ModelError, user_line
 
 _prefix = contextvars.ContextVar("prefix", default="")
 current_prefix = _prefix.get
 
 
-@contextlib.contextmanager
-def prefixed(prefix: str) -> Iterator[None]:
+def prefixed(prefix: str) -> contextlib.AbstractContextManager[None]:
     """Makes `prefix` the whole of the current one."""
-    token = _prefix.set(prefix)
-    try:
-        yield
-    finally:
-        _prefix.reset(token)
+    return setting(_prefix, prefix)
 
 
 def scope(prefix: str) -> contextlib.AbstractContextManager[None]:

@@ -10,13 +10,14 @@ import dataclasses
 import functools
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from pymcx.contexts import setting
 from pymcx.errors import SourceLine, is_users_frame, user_line
 from pymcx.graph.node import CONSTANT, INPUT, Node, walk
 from pymcx.graph.ops import elementwise as ew
@@ -82,14 +83,9 @@ class Watch:
 _current: contextvars.ContextVar[Watch | None] = contextvars.ContextVar("watch", default=None)
 
 
-@contextlib.contextmanager
-def watching(watch: Watch | None) -> Iterator[None]:
+def watching(watch: Watch | None) -> contextlib.AbstractContextManager[None]:
     """Sends this thread's notes to `watch`."""
-    token = _current.set(watch)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+    return setting(_current, watch)
 
 
 def resumed() -> contextlib.AbstractContextManager[None]:

@@ -15,6 +15,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from pymcx import limits
+from pymcx.contexts import setting
 from pymcx.errors import ModelError
 from pymcx.model.config import nested_entries
 from pymcx.model.tape import costs, vocabulary
@@ -93,14 +94,9 @@ class Allowance:
 _current: contextvars.ContextVar[Allowance | None] = contextvars.ContextVar("allowance", default=None)
 
 
-@contextlib.contextmanager
-def for_a_pass(steps: Sequence[Step], cfg: Mapping[Any, Any]) -> Iterator[None]:
+def for_a_pass(steps: Sequence[Step], cfg: Mapping[Any, Any]) -> contextlib.AbstractContextManager[None]:
     """Opens an allowance, unless these are the steps of a function within a pass that has one."""
-    token = _current.set(_current.get() or Allowance(steps, cfg))
-    try:
-        yield
-    finally:
-        _current.reset(token)
+    return setting(_current, _current.get() or Allowance(steps, cfg))
 
 
 def spent_on(step: Step, args: Sequence[Any], kwargs: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
