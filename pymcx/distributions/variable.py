@@ -15,7 +15,7 @@ from pymcx.distributions.pairing import declared_axes, paired
 from pymcx.distributions.weights import row_weights
 from pymcx.errors import DataError, MismatchError, ModelError, offenders, user_line
 from pymcx.graph.node import Node, Shape, placeholder
-from pymcx.interceptors.stack import dispatch, from_the_top
+from pymcx.interceptors.stack import dispatch, from_the_top, gives
 from pymcx.tensors import formulas as f
 from pymcx.tensors import watch
 from pymcx.tensors.axes import PLAIN, UNKNOWN, WRITTEN, Axes, Axis, Levels, common_axes
@@ -290,6 +290,7 @@ def _constructor(kind: str) -> Callable[[Callable[..., Any]], Callable[..., Any]
     """Sends the calls of a function through the interceptors."""
 
     def wrap(build: Callable[..., Any]) -> Callable[..., Any]:
+        @gives(kind)
         @functools.wraps(build)
         def constructor(*args: Any, **kwargs: Any) -> Any:
             if any(isinstance(x, str) for x in args) or kwargs.get("name") is None:
@@ -297,7 +298,6 @@ def _constructor(kind: str) -> Callable[[Callable[..., Any]], Callable[..., Any]
                 raise ModelError(f"The name comes last, as a keyword: write pm.{build.__name__}(..., name={name!r}).")
             return record_call(constructor, functools.partial(dispatch, constructor, build), args, kwargs)
 
-        vars(constructor)["kind"] = kind
         return constructor
 
     return wrap

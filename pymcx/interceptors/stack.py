@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from pymcx.errors import ArgumentError, ModelError
 
+_F = TypeVar("_F", bound=Callable[..., Any])
 Interceptor: TypeAlias = Callable[..., Any]
 """The type of an interceptor: any callable `(constructor, *args, **kwargs) -> value`."""
 _I = TypeVar("_I", bound=Interceptor)
@@ -110,11 +111,21 @@ class Chain:
             return constructor(*args, **kwargs)
 
 
+def gives(kind: str) -> Callable[[_F], _F]:
+    """Marks a function with the `kind` of variable that a call gives: "random", "deterministic" or "potential"."""
+
+    def mark(function: _F) -> _F:
+        vars(function)["kind"] = kind
+        return function
+
+    return mark
+
+
 def interceptable(build: Callable[..., Any], kind: str = "random") -> Callable[..., Any]:
     """A constructor that sends its calls of `build` through the interceptors."""
 
+    @gives(kind)
     def constructor(*args: Any, **kwargs: Any) -> Any:
         return dispatch(constructor, build, *args, **kwargs)
 
-    vars(constructor)["kind"] = kind
     return constructor

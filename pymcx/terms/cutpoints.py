@@ -5,11 +5,13 @@ import numpy as np
 from pymcx.distributions.univariate import HalfNormal, Normal
 from pymcx.distributions.variable import Deterministic, Variable
 from pymcx.errors import ModelError, offenders
+from pymcx.interceptors.stack import gives
 from pymcx.tensors.dims import Dim
 from pymcx.tensors.recording import recorded
 from pymcx.tensors.value import Numeric, Value, as_float_node
 
 
+@gives("deterministic")
 @recorded
 def varying_cutpoints(
     common: Numeric, by: Dim, *, name: str, shift: Numeric = None, stretch: Numeric = None
@@ -43,6 +45,3 @@ def varying_cutpoints(
         is_after = np.arange(gaps.size)[:, None] < np.arange(centre.size)
         values = values + (gaps * np.exp(logs)) @ (is_after - is_after.mean(1, keepdims=True))
     return Deterministic(values, name=name, dims=(by, f"{name}_cutpoint"))
-
-
-vars(varying_cutpoints)["kind"] = "deterministic"  # A call gives one, as a call of `pm.Deterministic` does.

@@ -5,6 +5,7 @@ import numpy as np
 from pymcx.distributions.multivariate import Dirichlet
 from pymcx.distributions.variable import Deterministic, Dims, Variable
 from pymcx.errors import DataError, ModelError
+from pymcx.interceptors.stack import gives
 from pymcx.tensors import memory
 from pymcx.tensors.axes import kind_of, show_labels
 from pymcx.tensors.data import Data, as_data
@@ -22,6 +23,7 @@ def _has_order(column: Data) -> bool:
     return list(column.categories) != sorted(column.categories)
 
 
+@gives("deterministic")
 @recorded
 def monotonic(x: Numeric, *, name: str, concentration: Numeric = 1.0, dims: Dims = None) -> Variable:
     """For each row, how far its level lies between the lowest, at 0, and the highest, at 1. Multiply it by an effect.
@@ -56,6 +58,3 @@ def monotonic(x: Numeric, *, name: str, concentration: Numeric = 1.0, dims: Dims
     steps = Dirichlet(np.ones(count - 1) * concentration, name=f"{name}_steps") if count > 2 else np.ones(1)
     reached = np.cumsum(np.concatenate([[0.0], steps, np.zeros(len(levels) - count)]))
     return Deterministic(reached[levels.codes], name=name, dims=dims)
-
-
-vars(monotonic)["kind"] = "deterministic"  # A call gives one, as a call of `pm.Deterministic` does.

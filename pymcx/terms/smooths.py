@@ -15,6 +15,7 @@ import numpy as np
 from pymcx.distributions.univariate import HalfStudentT, Normal, StudentT
 from pymcx.distributions.variable import Deterministic, Dims, Variable
 from pymcx.errors import MismatchError, ModelError
+from pymcx.interceptors.stack import gives
 from pymcx.tensors.axes import common_axes
 from pymcx.tensors.constant import kept
 from pymcx.tensors.dims import Dim
@@ -91,6 +92,7 @@ def _for_each_input(option: str, given: object, count: int, title: str) -> list[
     return list(given)
 
 
+@gives("deterministic")
 @recorded
 def smooth(
     x: Numeric,
@@ -155,6 +157,3 @@ def smooth(
     if slopes.shape[1]:
         total += applied(slopes, StudentT(_TAILS, 0, scale, name=f"{name}_slope", **own_axes(slopes.shape[1], "line")))
     return Deterministic(total, name=name, dims=dims)
-
-
-vars(smooth)["kind"] = "deterministic"  # A call gives one, as a call of `pm.Deterministic` does.

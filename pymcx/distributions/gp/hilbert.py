@@ -15,6 +15,7 @@ from pymcx.distributions.variable import Deterministic, Dims, Variable
 from pymcx.errors import DataError, Fault, FaultKind, ModelError, offenders, user_line
 from pymcx.graph.node import Node
 from pymcx.graph.ops import elementwise as ew
+from pymcx.interceptors.stack import gives
 from pymcx.tensors import formulas as f
 from pymcx.tensors import memory
 from pymcx.tensors.constant import Constant
@@ -49,6 +50,7 @@ class Basis:
         return np.sin(np.outer(self.inputs[rows, column] - self.low[column], math.pi * numbers / self.width[column]))
 
 
+@gives("deterministic")
 @recorded
 def HilbertSpace(
     kernel: Kernel,
@@ -128,9 +130,6 @@ def HilbertSpace(
     )
     values = values.with_axes(with_its_axes(inputs).axes[:1] or (None,))
     return Deterministic(values + mean, name=name, dims=dims)
-
-
-vars(HilbertSpace)["kind"] = "deterministic"  # A call gives one, as a call of `pm.Deterministic` does.
 
 
 def _sines(x: np.ndarray, width: np.ndarray, counts: np.ndarray) -> tuple[Value, np.ndarray]:
