@@ -239,10 +239,9 @@ def followed(argument: Any) -> Any:
         return type(argument)(map(followed, argument))
     if type(argument) in (np.float16, np.float32):  # It is read as cfg's columns were, so that they stay equal.
         return intake.to_array(argument, "An operand")[()]
-    if type(argument) is np.ndarray and argument.dtype in (np.float16, np.float32):
-        argument = intake.to_array(argument, "An operand")
-    if isinstance(argument, Data) and argument.dtype in (np.float16, np.float32):
-        return intake.to_array(np.asarray(argument), "An operand").view(Data).with_axes(argument.axes)
+    if type(argument) in (np.ndarray, Data) and argument.dtype in (np.float16, np.float32):
+        wide = intake.to_array(np.asarray(argument), "An operand")
+        argument = wide.view(Data).with_axes(getattr(argument, "axes", None))
     if type(argument) is np.ndarray and argument.ndim:
         return watch.coded(argument, None).view(Data).with_axes(written_axes(argument))
     if hasattr(argument, "__array__") and (axes := intake.labelled_axes(argument)):
