@@ -174,7 +174,7 @@ def follow_index(array: Any, keys: tuple[Any, ...], pick: Callable[[Any, tuple[A
     """`pick(array, keys)`, which indexes it, with its axes. The array is first paired with any Dim or mask."""
     axes, starts = axes_of(array), first_axes(keys, array.ndim)
     targets: list[Axis | Levels | None] = [None] * len(axes)
-    paired_keys = list(keys)
+    paired_keys, is_data = list(keys), isinstance(array, np.ndarray)
     for number, (key, start) in enumerate(zip(keys, starts, strict=True)):
         own = axes[start : start + (key.ndim if _is_mask(key) else 1)]
         if _is_mask(key) and len(own) == len(axes_of(key)) > 0:
@@ -185,7 +185,7 @@ def follow_index(array: Any, keys: tuple[Any, ...], pick: Callable[[Any, tuple[A
             is_end = type(key) is int and key in (0, -1, array.shape[start] - 1) and own[0] is not WRITTEN
             rival = watch.levels_for_ends(array.shape[start]) if is_end else None
             targets[start] = getattr(key, "indexes_into", rival)
-        elif own and isinstance(array, np.ndarray) and (keyed := _keyed_for(own[0], key)) is not None:
+        elif own and is_data and (keyed := _keyed_for(own[0], key)) is not None:
             array = array.with_axes((*array.axes[:start], keyed, *array.axes[start + 1 :]))
             targets[start] = key.indexes_into
         elif own and watch.over_user() and _may_be_foreign_codes(key):

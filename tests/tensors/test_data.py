@@ -511,6 +511,10 @@ def test_pandas_does_not_hide_a_missing_label(case):
         "as text": (["a", None, "b"], lambda x: pm.Dim(x.astype(str), name="g").codes),
         "all of a row": ([[1, 1], [1, None], [1, 1]], lambda x: x.all(1)),
         "any of a row": (pd.DataFrame({"u": [1, None, 1], "v": 0}), lambda x: x.any(1)),
+        "the sum of a row": (
+            pd.DataFrame({"u": [1, None, 1], "v": 0}),
+            lambda x: np.array(pd.DataFrame(x).sum(axis=1)),
+        ),
         "beyond the data": ([1, None, 3], lambda x: np.asarray(x) > 5),
         "tested elsewhere": ([1, None, 3], lambda x: np.nan_to_num(x) + (np.asarray(x) > 2)),
         "filled elsewhere": ([1, None, 3], lambda x: np.array(((s := pd.Series(x)) > 2) + s.fillna(0))),
@@ -578,6 +582,7 @@ def filled_later(x):
         "under another name": lambda x, test=np.isnan: np.where(test(x), 0, np.asarray(x) > 2),
         "masked": lambda x: np.ma.masked_invalid(np.asarray(x)).filled(0) > 2,
         "a maximum": lambda x: np.array([0, 0, 1]) * pd.Series(x).max() / 3,
+        "a table's maximum": lambda x: np.array([0, 0, 1]) * pd.DataFrame(x).max().item() / 3,
         "not used": lambda x: np.array([0, 0, 1]),
     }
 )
@@ -590,6 +595,7 @@ def test_a_gap_may_be_handled_out_of_sight(case):
     {
         "filled": lambda g: pm.Dim(pd.Series(g).fillna("none"), name="g").codes,
         "chosen": lambda g: pm.Dim(np.where(pd.isna(g), "none", g.astype(str)), name="g").codes,
+        "by pandas' option": lambda g: pd.factorize(g, use_na_sentinel=False)[0],
         "against None": lambda g: np.array([1 if label is None else 2 * (label == "b") for label in g]),
         "by type": lambda g: np.array([2 * (label == "b") if isinstance(label, str) else 1 for label in g]),
     }

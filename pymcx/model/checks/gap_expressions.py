@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 # The names by which Python, NumPy, pandas, polars and scikit-learn test for gaps, fill them or skip them.
 ABOUT_GAPS = re.compile(
-    r"(is|not|fill|drop|skip)_?na[nt]?$|^nan.|_nan?$|^na_|null|finite|interpolate|^[fb]fill$|masked|Imputer"
+    r"(is|not|fill|drop|skip)_?na[nt]?$|^nan.|_nan?$|(^|_)na_|null|finite|interpolate|^[fb]fill$|masked|Imputer"
     r"|^fmax$|^fmin$|^groupby$|^pivot_table$|^isinstance$"
 )
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")

@@ -151,7 +151,9 @@ def _tested_by_library(frame: FrameType) -> list[Any]:
         if is_comparison and (operands[0] is operands[1] or operands[1] is None):
             return list(operands[:1])
         return list(operands) if ABOUT_GAPS.search(getattr(function, "__name__", "")) else []
-    return [column] if isinstance(column := names.get("self"), pd.Series) and names.get("skipna") else []
+    data = names.get("self")
+    is_by_column = isinstance(data, pd.Series | pd.DataFrame) and names.get("axis") not in (1, "columns")
+    return list(_taken_apart([data], set(), 1)) if is_by_column and names.get("skipna") else []
 
 
 def _read_by(test: Expression, frame: FrameType) -> list[Any]:
@@ -164,12 +166,12 @@ def _read_by(test: Expression, frame: FrameType) -> list[Any]:
 def _taken_apart(values: Iterable[Any], words: Set[str], depth: int) -> Iterator[Any]:
     """Of a table, a dict or an object of the user's, the parts that the words name; else all of a table or a dict."""
     for value in values:
-        parts = parts_of(value)
+        parts = parts_of(value) or {}
         if isinstance(value, pd.DataFrame):
             parts = {label: _TableColumn(value, number) for number, label in enumerate(value.columns)}
         if not parts and not isinstance(value, (*_WRITABLE, Value, ModuleType)):
             parts = {name: x for name, x in getattr(value, "__dict__", {}).items() if name in words}
-        named = [parts[key] for key in parts or () if key in words]
+        named = [parts[key] for key in parts if key in words]
         if not named and not isinstance(value, Mapping | pd.DataFrame):
             yield value
         if parts and depth:

@@ -21,6 +21,7 @@ from pymcx.model.checks.gap_tests import GapTests
 from pymcx.model.config import Config, ReadOnly, leaves
 from pymcx.model.trace import Trace
 from pymcx.tensors.data import Data, as_data
+from pymcx.tensors.intake import is_array_like
 
 Run = Callable[[Config, Mapping[str, Any]], Trace]  # It runs the function on another cfg, with further observations.
 _MOST_CODES = 12  # Each value of a column with so few is tried, as a test of equality tells them all apart.
@@ -60,7 +61,7 @@ def _is_only_observed(column: Data, trace: Trace, imputed: Mapping[str, Data]) -
     if column.dtype.kind != "f":
         return False
     arguments = (x for step in trace.steps for x in (*step.args, *step.kwargs.values()))
-    rows = (len(x) for x in arguments if isinstance(x, list) or getattr(x, "ndim", 0))
+    rows = (len(x) for x in arguments if is_array_like(x))
     is_observed = any(np.array_equal(np.asarray(column), np.asarray(x), equal_nan=True) for x in imputed.values())
     return is_observed and 2 * max(rows, default=0) <= len(column)
 
@@ -134,7 +135,8 @@ class _Trials:
                 return _Outcome.TESTED_SINGLY
             if other.variables.keys() != first.variables.keys():
                 return _Outcome.UNLIKE
-            return next((x for x in first.variables.values() if differs(first, other, x)), _Outcome.SAME)
+            named = (x for name, x in first.variables.items() if name not in first.imputed)
+            return next((x for x in (*named, *first.imputed.values()) if differs(first, other, x)), _Outcome.SAME)
         except Exception:  # The columns are made up, so whatever they break says nothing about the model.
             return _Outcome.UNLIKE
 
