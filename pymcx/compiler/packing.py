@@ -6,15 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymcx.compiler.likeness import following_their_kind, kinds_of
-from pymcx.compiler.rolling import roll_recurrences, stack_sums
+from pymcx.compiler.recurrences import roll_recurrences
+from pymcx.compiler.rolling import stack_sums
 from pymcx.compiler.rows.formula import known_matrix_times
-from pymcx.graph.node import FLOAT, INDEX, Node, constant, rebuild, walk
-from pymcx.graph.ops import shapes
+from pymcx.graph.node import FLOAT, INDEX, PART, Node, constant, rebuild, walk
+from pymcx.graph.ops import linalg, shapes
 from pymcx.graph.ops.gathering import CHOOSE, take
-from pymcx.graph.ops.linalg import MATMUL
 
 SMALL = 64  # With at most this many entries, an op takes longer to compile than packing adds to a run.
 FEWEST_TO_PACK = 5  # Packing adds a few ops of its own, so it would not shorten a smaller group.
+_BATCHED = (CHOOSE, linalg.MATMUL, linalg.CHOLESKY, linalg.TRIANGULAR_SOLVE, linalg.SOLVE, linalg.DETERMINANT)
 
 
 class _Memory:
@@ -59,20 +60,23 @@ def _only_moves(node: Node, memory: _Memory) -> bool:
     if node.value is not None or node.op.kind != "layout" or not node.size:
         return False
     many_pieces = node.op is shapes.CONCATENATE and len(node.inputs) >= FEWEST_TO_PACK
-    return node.size <= SMALL or many_pieces or (node.op is shapes.RESHAPE and node.inputs[0] in memory.addresses)
+    is_of_a_loop = node.op is shapes.SECTION and node.inputs[0].op is PART
+    is_reshaped = node.op is shapes.RESHAPE and node.inputs[0] in memory.addresses
+    return node.size <= SMALL or many_pieces or is_of_a_loop or is_reshaped
 
 
 def pack(outputs: Sequence[Node]) -> list[Node]:
     """The same values, from fewer ops. A kind waits until all its nodes are ready, unless they feed one another."""
     outputs, terms = stack_sums(outputs)
-    # Large arrays are packed only as the terms of one sum, where they line up and so need no gathers.
-    summed = set(walk(terms))
+    unrolled = set(walk(outputs))
     order, memory = walk(outputs := roll_recurrences(outputs)), _Memory()
+    # Large arrays are packed only where they line up and so need no gathers: as the terms of a sum, or after a loop.
+    lined_up = set(walk(terms)) | (set(order) - unrolled)
 
     def can_pack(node: Node) -> bool:
         """Only an op with one result and no bodies can be cheaply run for several sets of inputs at once."""
-        is_simple = node.op.kind in ("elementwise", "reduction") or node.op is CHOOSE or node.op is MATMUL
-        return is_simple and all(x.size and (x.size <= SMALL or node in summed) for x in (node, *node.inputs))
+        is_simple = node.op.kind in ("elementwise", "reduction") or node.op in _BATCHED
+        return is_simple and all(x.size and (x.size <= SMALL or node in lined_up) for x in (node, *node.inputs))
 
     kinds, numbers = kinds_of(order, can_pack), {node: number for number, node in enumerate(order)}
     users: dict[Node, list[Node]] = collections.defaultdict(list)
