@@ -16,7 +16,7 @@ from pymcx.compiler.rows.tiling import for_device
 from pymcx.errors import ModelError
 from pymcx.graph.batching import batch
 from pymcx.graph.evaluation import Mapper, items_per_pass
-from pymcx.graph.lowering import lower
+from pymcx.graph.lowering import lower_sharing
 from pymcx.graph.node import placeholder
 from pymcx.graph.ops.random import KEY
 from pymcx.model.inspection.points import check_point
@@ -36,7 +36,7 @@ MAX_BATCHES = 64  # One call takes up to this many batches of points.
 COSTLY = 2**16  # From this cost, a few thousand gradients take longer than compiling another program.
 PHASE_WORK = 2**29  # A phase of a fit may take this product of gradients and their cost, which is some seconds' work.
 FEWEST_GRADIENTS = 2000  # However costly they are, a phase may take this many: a few hundred steps from each start.
-COMPILING_WORK = 2**26  # Compiling a program takes about as long as this much work.
+COMPILING_WORK = 2**28  # Compiling a program takes about as long as this much work.
 DENSE_UP_TO = 1000  # With more coordinates, a Hessian costs more gradients than the steps that it saves.
 
 
@@ -58,7 +58,7 @@ class _Compiled:
         lower_invariants(self._outputs, [self._position], tensors)
 
         def step(index: Any, *stacks: Any) -> tuple[Any, ...]:
-            rows = lower(self._outputs, {**tensors, self._position: get_row(given["points"], index)})
+            rows = lower_sharing(self._outputs, {**tensors, self._position: get_row(given["points"], index)})
             return index + 1, *(put_row(stack, index, row) for stack, row in zip(stacks, rows, strict=True))
 
         count = tf.cast(given["count"], tf.int32)
@@ -155,8 +155,8 @@ class Density:
     def _evaluate(self, points: np.ndarray, with_gradient: bool) -> list[np.ndarray]:
         """Single points get a program of their own once filling up their batches has cost as much as compiling it."""
         width = WIDTH
-        if len(points) <= WIDTH // 4 and self.cost >= COSTLY:
-            self._idle_work += (WIDTH - len(points)) * self.cost
+        if len(points) == 1 and self.cost >= COSTLY:
+            self._idle_work += WIDTH // 2 * self.cost  # Alone, a point takes up to half the time of a whole batch.
             width = 1 if self._idle_work > COMPILING_WORK else WIDTH
         if (key := ("density", with_gradient, width)) not in self.target.cache:
             self.target.cache[key] = _Compiled(self.target, with_gradient, width)
