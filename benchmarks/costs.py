@@ -204,7 +204,7 @@ def _scipy_gradient(gaps: np.ndarray, y: np.ndarray) -> list[float]:
 
 
 def process_gradient() -> None:
-    """A gradient of `gp.Marginal`, beside SciPy's. The factor takes n**3 / 6 multiply-adds, and the inverse twice that."""
+    """A gradient of `gp.Marginal`, beside SciPy's. The factor and the inverse take n**3 / 2 multiply-adds."""
     for points, draws in ((40, 100), (100, 20), (400, 2)):
         seconds, limit = gradient_seconds(_process(points), draws), limit_of(points**3 / 2, points**2 / 2)
         report(f"gp.Marginal's gradient, {points} points", 1e3 * seconds, "ms a chain", 1e3 * limit)
@@ -247,7 +247,7 @@ def demand_mode() -> None:
 
 
 def demand_fits() -> None:
-    """ADVI and the sampler at their defaults. The sampler gets twelve times as long as ADVI took, within 1 to 3 caps."""
+    """ADVI and the sampler at their defaults. The sampler gets twelve times as long as ADVI, within 1 to 3 caps."""
     seconds = report_call("Demand model, ADVI", lambda: pm.approximate(_demand_model(), "advi", seed=1))
     sample = functools.partial(pm.sample, _demand_model(), cores=1, seed=1, progress=False)
     report_call("Demand model, sampler", sample, max(CAP, min(12 * seconds, 3 * CAP)))

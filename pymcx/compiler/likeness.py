@@ -31,7 +31,7 @@ def kinds_of(
 
 
 def following_their_kind(order: Sequence[Node], kinds: dict[Node, int]) -> set[Node]:
-    """The nodes that depend on another of their own kind. A few loops make no long chain, so the search ends at them."""
+    """The nodes that depend on another of their own kind. Few loops make no long chain, so the search ends there."""
     loops = {node for node in order if node.parts}
     ends = loops if len(loops) < MANY else set()
     above: dict[Node, int] = {}  # Bit k is set if the node depends on a node of kind k.
