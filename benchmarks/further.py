@@ -1,4 +1,4 @@
-"""Simulated data for eight further models, of kinds that the 13 real posteriors lack.
+"""Simulated data for nine further models, of kinds that the 13 real posteriors lack.
 
 The stored references belong to exactly these numbers, so they come from `RandomState`, whose streams NumPy has
 frozen. After any change here, run `python -m benchmarks.make_references`.
@@ -79,9 +79,26 @@ def volatility(random: RandomState) -> dict[str, np.ndarray]:
     return {"y": random.normal(0, np.exp((np.array(h) - 1) / 2))}
 
 
+def growth(random: RandomState) -> dict[str, np.ndarray]:
+    """The weights of 30 animals at five ages, each on a straight line of its own."""
+    animal, age = np.repeat(np.arange(30), 5), np.tile([8.0, 15.0, 22.0, 29.0, 36.0], 30)
+    mean = random.normal(105, 10, 30)[animal] + random.normal(6, 0.5, 30)[animal] * age
+    return {"animal": animal, "age": age, "y": random.normal(mean, 6)}
+
+
 SIMULATORS: dict[str, Callable[[RandomState], dict[str, np.ndarray]]] = {
     simulator.__name__: simulator
-    for simulator in (crossed, negative_binomial, survival, ordinal, splines, horseshoe, dose_response, volatility)
+    for simulator in (
+        crossed,
+        negative_binomial,
+        survival,
+        ordinal,
+        splines,
+        horseshoe,
+        dose_response,
+        volatility,
+        growth,
+    )
 }
 
 # The horseshoe's local scales and slab have no finite variance, so there is no sd to check them against.
@@ -94,6 +111,7 @@ REPORTED = {
     "horseshoe": ("intercept", "beta", "tau", "sigma"),
     "dose_response": ("e0", "emax", "ed50", "hill", "sigma"),
     "volatility": ("mu", "phi", "sigma", "h"),
+    "growth": ("mu_alpha", "mu_beta", "sigma_alpha", "sigma_beta", "sigma", "alpha", "beta"),
 }
 
 

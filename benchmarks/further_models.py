@@ -126,6 +126,21 @@ def volatility(data: Data) -> pm.Model:
     return model
 
 
+def growth(data: Data) -> pm.Model:
+    """Growth curves with a random intercept and slope, on ages that are not centred."""
+
+    @pm.inline(**data)
+    def model(cfg: Any) -> None:
+        mu_alpha = pm.Normal(100, 100, name="mu_alpha")
+        mu_beta = pm.Normal(0, 10, name="mu_beta")
+        alpha = pm.Normal(mu_alpha, pm.HalfNormal(20, name="sigma_alpha"), sample_shape=30, name="alpha")
+        beta = pm.Normal(mu_beta, pm.HalfNormal(2, name="sigma_beta"), sample_shape=30, name="beta")
+        sigma = pm.HalfNormal(20, name="sigma")
+        pm.Normal(alpha[cfg.animal] + beta[cfg.animal] * cfg.age, sigma, observed=cfg.y, name="y")
+
+    return model
+
+
 def logistic(data: Data) -> pm.Model:
     """A logistic regression, for scaling in rows."""
 
@@ -154,6 +169,16 @@ def hierarchy(data: Data) -> pm.Model:
 
 FURTHER_MODELS: dict[str, Callable[[Data], pm.Model]] = {
     function.__name__: function
-    for function in (crossed, negative_binomial, survival, ordinal, splines, horseshoe, dose_response, volatility)
+    for function in (
+        crossed,
+        negative_binomial,
+        survival,
+        ordinal,
+        splines,
+        horseshoe,
+        dose_response,
+        volatility,
+        growth,
+    )
 }
 LARGE_MODELS: dict[str, Callable[[Data], pm.Model]] = {"logistic": logistic, "hierarchy": hierarchy}

@@ -13,7 +13,7 @@ from benchmarks.peers.starts import STARTS
 PACKAGES = ("stanli",)
 PROGRAMS = Path(__file__).resolve().parent.parent / "peers" / "stan"
 METRICS = {"diagonal": "diag_e", "dense": "dense_e"}
-INDICES = {"county", "subject", "item", "group", "scenario", "node1", "node2"}
+INDICES = {"county", "subject", "animal", "item", "group", "scenario", "node1", "node2"}
 
 
 def stan_data(data: posteriors.Data) -> dict[str, Any]:

@@ -138,6 +138,17 @@ def crossed(data: Data) -> None:
     sample("y", dist.Normal(mean, sample("sigma", dist.HalfNormal(2))), obs=data["y"])
 
 
+def growth(data: Data) -> None:
+    middle = data["age"].mean()  # The data fix the weight at this age apart from the slope.
+    slopes = dist.Normal(sample("mu_beta", dist.Normal(0, 10)), sample("sigma_beta", dist.HalfNormal(2)))
+    beta = sample("beta", slopes.expand([30]))
+    mean = sample("mu_alpha", dist.Normal(100, 100)) + beta * middle
+    at_middle = sample("at_middle", dist.Normal(mean, sample("sigma_alpha", dist.HalfNormal(20))))
+    deterministic("alpha", at_middle - beta * middle)
+    line = at_middle[data["animal"]] + beta[data["animal"]] * (data["age"] - middle)
+    sample("y", dist.Normal(line, sample("sigma", dist.HalfNormal(20))), obs=data["y"])
+
+
 def _effects(data: Data) -> jax.Array:
     return data["X"] @ _standard("beta", data["X"].shape[1])
 

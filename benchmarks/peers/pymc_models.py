@@ -194,6 +194,16 @@ def volatility(data: Data) -> None:
     pm.Potential("y", -0.5 * (log_variance + data["y"] ** 2 * pt.exp(-log_variance)).sum())
 
 
+def growth(data: Data) -> None:
+    middle = data["age"].mean()  # The data fix the weight at this age apart from the slope.
+    beta = pm.Normal("beta", pm.Normal("mu_beta", 0, 10), pm.HalfNormal("sigma_beta", 2), shape=30)
+    mean = pm.Normal("mu_alpha", 100, 100) + beta * middle
+    at_middle = pm.Normal("at_middle", mean, pm.HalfNormal("sigma_alpha", 20))
+    pm.Deterministic("alpha", at_middle - beta * middle)
+    line = at_middle[data["animal"]] + beta[data["animal"]] * (data["age"] - middle)
+    pm.Normal("y", line, pm.HalfNormal("sigma", 20), observed=data["y"])
+
+
 def logistic(data: Data) -> None:
     _bernoulli_logit(pm.Normal("alpha", 0, 5) + _effects(data), data["y"])
 
