@@ -7,6 +7,7 @@ one for each step, which leads on from it. TFP's version cannot be batched into 
 import math
 from collections.abc import Callable
 
+from pymcx.distributions.series.sparse import known_entries
 from pymcx.graph.ops.conditional import quickly_if
 from pymcx.graph.ops.loops import Nodes
 from pymcx.tensors import formulas as f
@@ -83,6 +84,8 @@ def _forward(initial: Value, transition: Value, evidence: Value, keep: Callable[
         return lambda operands: [keep(recursion(*map(Value, operands))).node]
 
     evidence = f.concatenate([evidence[:1] + safe_log(initial), evidence[1:]])
+    if (known_entries(transition) == 0).any():  # The quick filter would never run, so it is not compiled.
+        return keep(_in_logs(transition, evidence))
     safe = transition >= RAREST_SCALED_TRANSITION
     return Value(quickly_if(safe.node, form(_scaled), form(_in_logs), [transition.node, evidence.node])[0])
 
