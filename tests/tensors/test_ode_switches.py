@@ -77,6 +77,19 @@ def test_a_switch_that_cannot_be_read_bounds_the_step_and_says_so():
     np.testing.assert_allclose(solve(dose, longest_step=0.5), infused(STARTS, 0.5), rtol=1e-3)
 
 
+def test_a_switch_on_the_state_inside_a_loop_is_warned_of():
+    def change(t, y):
+        return [1, pm.scan(lambda total, start: total + (abs(y[0] - start) < 0.05), np.array([3.0, 7]), 0.0)[-1]]
+
+    with pytest.warns(UserWarning, match=r"no step longer than 0\.01"):
+        np.testing.assert_allclose(pm.odeint(change, [0, 0], [10])[0, 1], 0.2, rtol=1e-3)
+
+
+def test_a_matrix_exponential_is_no_switch():
+    found = pm.odeint(lambda t, y: pm.math.expm(-y[:, None])[0], [0], [2], max_steps=30)
+    np.testing.assert_allclose(found, np.log(3), rtol=1e-5)
+
+
 def test_a_switch_on_the_state_is_crossed():
     emptied = pm.odeint(lambda t, y: np.where(y > 0, -1, 0), 1.0, [0.5, 3])
     np.testing.assert_allclose(emptied, [0.5, 0], atol=1e-9)

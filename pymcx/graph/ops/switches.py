@@ -12,6 +12,7 @@ from pymcx.graph.analysis import is_continuous, jumps
 from pymcx.graph.node import FLOAT, Node, descendants, rebuild, walk
 from pymcx.graph.ops import elementwise as ew
 from pymcx.graph.ops.crossings import Switch
+from pymcx.graph.ops.exponential import EXPM
 from pymcx.graph.ops.runge_kutta import blurs
 from pymcx.graph.ops.shapes import broadcast, zeros
 from pymcx.graph.ops.trigonometry import cos, sin, tanh
@@ -29,7 +30,7 @@ class Switches(NamedTuple):
     Attributes:
         waits: For each switch that could be read, the time from `t` until each of its entries next switches.
         watched: The level and the kind of each other switch.
-        hidden: The nodes that depend on time and may jump, at times that could not be read.
+        hidden: The nodes that may jump at times that could not be read, or with the state in a way that has no level.
         is_irregular: Whether the slope is a curve in time, or jumps with the state. Either may hide a short pulse.
     """
 
@@ -41,7 +42,9 @@ class Switches(NamedTuple):
 
 def find_switches(slope: Node, t: Node, y: Node) -> Switches:
     """The switches of `slope`, which is a function of the placeholders `t` and `y`."""
-    order, time = walk([slope]), _TimeDependence(t)
+    # The matrix exponential is smooth, though the loop that finds its value is not.
+    workings = {node.inputs[0] for node in walk([slope]) if node.op is EXPM}
+    order, time = [node for node in walk([slope], workings) if node not in workings], _TimeDependence(t)
     with_state = descendants(order, [y])
     waits, hidden, unread = [], [], []
     for node in order:
@@ -50,7 +53,7 @@ def find_switches(slope: Node, t: Node, y: Node) -> Switches:
         if level is not None and time.degree(level) <= _LINE:
             waits.append(_wait(level, time.rate(level), node.op.traits.periodic or node.op in _WAVES))
             continue
-        if moving and not is_continuous(node):
+        if not is_continuous(node) and (moving or (node in with_state and _is_opaque(node))):
             hidden.append(node)
         if node in with_state or (moving and node.op.traits.switch):
             unread.append(node)
@@ -68,6 +71,11 @@ def with_blurred_curves(slope: Node, t: Node, y: Node) -> Node:
         if is_function and node.op.traits.continuity == "smooth" and dependence.degree(node) == _CURVE:
             rebuilt[node] = rebuilt.get(node, node) * (1 + blur)
     return rebuilt.get(slope, slope)
+
+
+def _is_opaque(node: Node) -> bool:
+    """Whether an op that is not continuous has no level. The branch cut of an angle makes no pulse."""
+    return node.op.traits.switch is None and node.op.traits.continuity != "jumping"
 
 
 def _watched(nodes: list[Node]) -> list[tuple[Node, Switch]]:

@@ -26,11 +26,11 @@ def lost_digits(trace: Trace, draws: HeldDraws, _: Mapping[str, str]) -> Iterato
                 suspects.append((variable, cause, trace.resolve((error.sum() * events / max(error.size, 1)).node)))
     if not suspects or not trace.latents:
         return
-    mapper, count = mapper_of(trace, [error for *_, error in suspects])
+    mapper, count = mapper_of(trace, [total for *_, total in suspects])
     points = [np.moveaxis(x[:: math.ceil(len(x) / count)], 0, -1) for x in drawn_points(trace, draws).values()]
-    for (variable, cause, error), sizes in zip(suspects, mapper(*(x.astype(float) for x in points)), strict=True):
+    for (variable, cause, total), sizes in zip(suspects, mapper(*(x.astype(float) for x in points)), strict=True):
         if (worst := np.max(sizes, initial=0, where=np.isfinite(sizes))) > NOTICEABLE:
-            names = tuple(trace.sources_of(error))
+            names = tuple(trace.sources_of(total))
             text = (
                 f"The log density of {variable.name!r} has lost its digits, since {cause}. Rounding may put it off by "
                 f"{worst:.1g}."
