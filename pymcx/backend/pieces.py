@@ -13,10 +13,11 @@ import contextvars
 import functools
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pymcx.backend.runtime import tf, xla
+from pymcx.contexts import setting
 
 COMPILE_ALL = "compile_all"
 JOINED_UP_TO = 4096  # To copy more entries takes longer than to hand them on by themselves.
@@ -44,18 +45,9 @@ _cores = contextvars.ContextVar[int | None]("cores", default=None)
 core_limit = _cores.get
 
 
-@contextlib.contextmanager
-def _setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
-
-
 def on_cores(limit: int | None) -> contextlib.AbstractContextManager[None]:
     """Within the block, this thread's calls run at most `limit` pieces at once. None allows every core."""
-    return _setting(_cores, limit)
+    return setting(_cores, limit)
 
 
 def summed(part: Function, count: int, tensors: Sequence[Any]) -> Sequence[Any]:
@@ -67,7 +59,7 @@ def summed(part: Function, count: int, tensors: Sequence[Any]) -> Sequence[Any]:
     if calls is None or count == 1:
         return part(0, 1, *tensors)
     piece = tf.function(lambda number, *given: part(number, count, *given), autograph=False)
-    with _setting(_calls, None):
+    with setting(_calls, None):
         results = [piece(tf.constant(number), *tensors) for number in range(count)]
     calls.update(outputs[0].op for outputs in results)
     return [functools.reduce(operator.add, terms) for terms in zip(*results, strict=True)]
@@ -87,7 +79,7 @@ def cut(function: Function, inputs: list[Any], compiled: Compiler) -> list[Any]:
         return made
 
     calls, specs = set[Any](), [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
-    with _setting(_calls, calls):
+    with setting(_calls, calls):
         whole = tf.function(function, autograph=False).get_concrete_function(*specs).graph
     copy = _Copy(whole, _paired(whole.inputs, map(_Place, inputs)), calls, compiled_and_called)
     outputs = copy.stretch(whole.outputs, list, is_last=True)
