@@ -83,13 +83,13 @@ def stacked_axis(length: int) -> Axis | Levels | None:
     return None
 
 
-def refuse_unlabelled_levels(axes: Axes) -> None:
-    """For a value that goes to TensorFlow, which drops its axes. It could then meet the rows in their other order."""
+def refuse_unlabelled_levels(axes: Axes, library: str) -> None:
+    """For a value that goes to a library which drops its axes. It could then meet the rows in their other order."""
     for axis in axes:
         if isinstance(axis, Levels) and axis.is_reordered:
             name = axis.names[0]
             raise MismatchError(
-                f"A value along the Dim {name!r} is given to TensorFlow, which pairs entries by position, and the "
-                f"rows are in another order than the levels. Give it the rows' order first, as in x[{name}]; or "
-                "sort the rows by their labels."
+                f"A value along the Dim {name!r} is given to {library}, which pairs entries by position, and the rows "
+                f"are in another order than the levels. Give it the rows' order first, as in x[{name}]; or sort the "
+                "rows by their labels."
             )

@@ -300,7 +300,7 @@ class Value(Fetchable):
 
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
         if watch.over_user():
-            numbering.refuse_unlabelled_levels(self.axes)
+            numbering.refuse_unlabelled_levels(self.axes, "TensorFlow")
         tensor = bridge.to_tensor(self.node)
         # TensorFlow asks for an integer type where it wants an index.
         if dtype not in (None, tensor.dtype) and (dtype.is_integer or self.dtype == BOOL or keras_layers.is_asking()):
