@@ -27,7 +27,7 @@ NEAR_THE_LEAD = 0.7  # of the leading pilot's rate
 def measure(worker: Worker, name: str, call: Call, *, check: bool = True) -> Timing:
     """Times one call and scores its draws: against the reference where there is one, and otherwise by R-hat.
 
-    The means of a recipe are checked even in a pilot, since a slow peer gets no other run.
+    The means of a recipe or a hard posterior are checked even in a pilot, since a slow peer gets no other run.
     """
     seconds, peak_bytes = worker.sample(name, call)
     draws, gradients, divergences = worker.outcome(name)
@@ -36,7 +36,7 @@ def measure(worker: Worker, name: str, call: Call, *, check: bool = True) -> Tim
         problems = scoring.problems(draws, posteriors.reference(name))
     elif check:
         problems = scoring.convergence_problems(draws)
-    elif name in posteriors.RECIPES:
+    elif name in (*posteriors.HARD, *posteriors.RECIPES):
         problems = scoring.mean_problems(draws, posteriors.reference(name))
     chains, length = next(iter(draws.values())).shape[:2]
     return Timing(seconds, scoring.min_ess(draws), problems, chains, length, gradients, divergences, peak_bytes)

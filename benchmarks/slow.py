@@ -1,6 +1,7 @@
 """Times the first default fit of each slow posterior on one core, with compiling counted, and judges it.
 
 Each fit has a process of its own and an empty cache. The time is the processor's, for the call of `pm.sample`.
+Another version of pymcx, and the peers, can be timed beside it on the same core.
 """
 
 import argparse
@@ -18,9 +19,14 @@ from typing import Any
 import numpy as np
 
 import pymcx as pm
-from benchmarks import held_out_models, identities, posteriors, scoring
+from benchmarks import environment, held_out_models, identities, posteriors, race, scoring, tables
 from benchmarks.hard_models import HARD_MODELS
 from benchmarks.held_out_models import HELD_OUT
+from benchmarks.results import TUNED
+from benchmarks.worker import Worker
+
+PEER_DRAWS = 1000  # These are the peers' default for each chain.
+LEAD = 4  # A peer is stopped once even independent draws would leave it so many times behind.
 
 BOOT = """
 import os, sys
@@ -52,15 +58,52 @@ def report(name: str, seed: int) -> None:
     print(json.dumps({"seconds": seconds, "ess": scoring.min_ess(draws), "steps": steps, "wrong": wrong, "said": said}))
 
 
-def _measure(name: str, seed: int, package: Path) -> dict[str, Any]:
-    code = BOOT.format(package=str(package), root=str(posteriors.ROOT), name=name, seed=seed)
+def _measure(name: str, seed: int, package: Path, cap: float | None = None) -> dict[str, Any]:
+    code = BOOT.format(package=str(package.resolve()), root=str(posteriors.ROOT), name=name, seed=seed)
     with tempfile.TemporaryDirectory() as cache:
         variables = os.environ | {"PYMCX_CACHE_DIR": cache}
-        done = subprocess.run(
-            [sys.executable, "-c", code], env=variables, stdout=subprocess.PIPE, text=True, check=True
-        )
+        command = [sys.executable, "-c", code]
+        done = subprocess.run(command, env=variables, stdout=subprocess.PIPE, text=True, check=True, timeout=cap)
     figures: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
     return figures
+
+
+def _other_version(name: str, rate: float, package: Path, cap: float | None) -> list[str]:
+    """Its cells in the table: the seconds and the rate of its first seed, and how many times that `rate` is."""
+    try:
+        run = _measure(name, 1, package, cap)
+    except subprocess.TimeoutExpired:
+        return [f"stopped at {cap:.0f}", "-", "-"]
+    own = run["ess"] / run["seconds"]
+    remark = ", wrong" * bool(run["wrong"]) + ", warned" * bool(run["said"])
+    return [f"{run['seconds']:.1f}", tables.number(own) + remark, tables.number(rate / own)]
+
+
+def _peers(name: str, rate: float) -> list[str]:
+    """Their cells in the table: the rate of each tuned setting, and how many times the best of them `rate` is.
+
+    One chain stands for the four, which share the compiling. For a chain that was stopped, the rate is a bound.
+    """
+    cells, found = {}, []
+    for engine in dict.fromkeys(setting.engine for setting in TUNED):
+        with (
+            tempfile.TemporaryDirectory() as caches,
+            Worker(engine, [max(os.sched_getaffinity(0))], Path(caches)) as worker,
+        ):
+            compiling = worker.build(name) / race.PEER_CHAINS
+            cap = max(LEAD * PEER_DRAWS / rate - compiling, race.SHORTEST_CAP)
+            for setting in (setting for setting in TUNED if setting.engine == engine):
+                figure = race.pilot(worker, name, setting, PEER_DRAWS, cap)
+                if figure.pilot is None:
+                    cells[setting] = figure.failure
+                    print(f"{name}, {setting.label}: {figure.detail}", file=sys.stderr)
+                    continue
+                mark = "<" if figure.failure else ""
+                speed = (PEER_DRAWS if figure.failure else figure.pilot.ess) / (figure.pilot.seconds + compiling)
+                cells[setting] = mark + tables.number(speed) + ", wrong" * bool(figure.pilot.problems)
+                found.append((speed, mark))
+    best, mark = max(found)
+    return [*(cells[setting] for setting in TUNED), ">" * bool(mark) + tables.number(rate / best)]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -70,7 +113,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("models", nargs="*", metavar="MODEL", help=f"by default the six real ones; of {[*HARD_MODELS, *HELD_OUT]}")
     add("--held-out", action="store_true", help="run the six simulated ones that are kept aside")
     add("--seeds", type=int, default=1, help="how many seeds; the table has their median (default 1)")
-    add("--package", type=Path, default=posteriors.ROOT, help="the folder that holds another version of pymcx")
+    add("--beside", type=Path, metavar="FOLDER", help="also time the version of pymcx in this folder, at one seed")
+    add("--cap", type=float, metavar="SECONDS", help="stop that version's process after so long")
+    add("--peers", action="store_true", help="also time stanli and PyMC with nutpie, on the real posteriors")
+    environment.add_argument(parser)
     options = parser.parse_args(arguments)
     names = options.models or (HELD_OUT if options.held_out else posteriors.HARD)
     if unknown := [name for name in names if name not in (*HARD_MODELS, *HELD_OUT)]:
@@ -79,11 +125,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--seeds must be 1 or more")
     if absent := posteriors.absent(names):
         parser.error(f"the data of {absent[0]} are not in {posteriors.folder(absent[0])}")
-    print("| posterior | seconds | least ESS | ESS a second | leapfrog steps a draw | wrong | warned |")
-    print("|---|" + "--:|" * 6)
+    header = ["posterior", "seconds", "least ESS", "ESS a second", "leapfrog steps a draw", "wrong", "warned"]
+    if options.beside:
+        header += ["other version: seconds", "its ESS a second", "over that version"]
+    if options.peers:
+        if any(name in HELD_OUT for name in names):
+            parser.error("the peers have no programs for the models that are kept aside")
+        environment.install(options.peer_python)
+        header += [*(setting.label for setting in TUNED), "over best tuned peer"]
+    print(tables.markdown(header, []))
     rates, is_clean = [], True
     for name in names:
-        runs = [_measure(name, seed, options.package.resolve()) for seed in range(1, options.seeds + 1)]
+        runs = [_measure(name, seed, posteriors.ROOT) for seed in range(1, options.seeds + 1)]
         for seed, run in enumerate(runs, 1):
             for line in run["wrong"] + run["said"]:
                 is_clean = False
@@ -91,9 +144,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         seconds, ess, steps = (np.median([run[key] for run in runs]) for key in ("seconds", "ess", "steps"))
         wrong, warned = (sum(bool(run[key]) for run in runs) for key in ("wrong", "said"))
         rates.append(np.median([run["ess"] / run["seconds"] for run in runs]))
-        print(
-            f"| {name} | {seconds:.1f} | {ess:,.0f} | {rates[-1]:,.1f} | {steps:.0f} | {wrong} | {warned} |", flush=True
-        )
+        cells = [name, f"{seconds:.1f}", f"{ess:,.0f}", tables.number(rates[-1]), f"{steps:.0f}", wrong, warned]
+        cells += _other_version(name, rates[-1], options.beside, options.cap) if options.beside else []
+        cells += _peers(name, rates[-1]) if options.peers else []
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
     print(f"\nGeometric mean: {np.exp(np.log(rates).mean()):,.1f} effective draws a second.")
     return 0 if is_clean else 1
 

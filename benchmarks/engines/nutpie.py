@@ -8,7 +8,7 @@ import pymc as pm
 
 from benchmarks import posteriors
 from benchmarks.engines import Call, Outcome, cores
-from benchmarks.peers import pymc_models, pymc_recipes
+from benchmarks.peers import pymc_hard, pymc_models, pymc_recipes
 
 PACKAGES = ("pymc", "nutpie")
 METRICS = {"diagonal": "diag", "low-rank": "low_rank"}
@@ -18,7 +18,8 @@ class Program:
     """See `benchmarks.engines.Program`."""
 
     def __init__(self, name: str) -> None:
-        define = getattr(pymc_recipes if name in posteriors.RECIPES else pymc_models, posteriors.program(name), None)
+        programs = pymc_recipes if name in posteriors.RECIPES else pymc_hard if name in posteriors.HARD else pymc_models
+        define = getattr(programs, posteriors.program(name), None)
         if define is None:
             raise NotImplementedError
         with pm.Model(check_bounds=False) as model:

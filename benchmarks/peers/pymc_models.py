@@ -40,7 +40,7 @@ def ar5(data: Data) -> None:
     pm.Normal("y", mean, pm.HalfCauchy("sigma", 2.5), observed=y[5:])
 
 
-def _bernoulli_logit(logits: pt.TensorVariable, y: np.ndarray) -> None:
+def bernoulli_logit(logits: pt.TensorVariable, y: np.ndarray) -> None:
     """One softplus a row, where `pm.Bernoulli` evaluates both outcomes."""
     pm.Potential("y", -pt.softplus((1.0 - 2 * y) * logits).sum())
 
@@ -48,7 +48,7 @@ def _bernoulli_logit(logits: pt.TensorVariable, y: np.ndarray) -> None:
 def wells(data: Data) -> None:
     beta = pm.Flat("beta", shape=3)
     effects = beta[0] * (data["dist"] / 100) + beta[1] * data["arsenic"] + beta[2] * (data["educ"] / 4)
-    _bernoulli_logit(pm.Flat("alpha") + effects, data["switched"])
+    bernoulli_logit(pm.Flat("alpha") + effects, data["switched"])
 
 
 def radon(data: Data) -> None:
@@ -70,7 +70,7 @@ def irt(data: Data) -> None:
     theta = pm.Deterministic("theta", pm.HalfCauchy("sigma_theta", 2) * pm.Normal("z_theta", shape=100))
     a = pm.Deterministic("a", pt.exp(pm.HalfCauchy("sigma_a", 2) * pm.Normal("z_a", shape=20)))
     b = pm.Normal("b", pm.Normal("mu_b", 0, 5), pm.HalfCauchy("sigma_b", 2), shape=20)
-    _bernoulli_logit(a[:, None] * (theta - b[:, None]), data["y"])
+    bernoulli_logit(a[:, None] * (theta - b[:, None]), data["y"])
 
 
 def mixture(data: Data) -> None:
@@ -205,7 +205,7 @@ def growth(data: Data) -> None:
 
 
 def logistic(data: Data) -> None:
-    _bernoulli_logit(pm.Normal("alpha", 0, 5) + _effects(data), data["y"])
+    bernoulli_logit(pm.Normal("alpha", 0, 5) + _effects(data), data["y"])
 
 
 def hierarchy(data: Data) -> None:
