@@ -21,7 +21,7 @@ import numpy as np
 from benchmarks import posteriors, scoring
 
 MODELS = ("radon", "irt", "crossed", "logistic_1000000")
-CHAINS, DRAWS = 32, 1000  # These are pymcx's defaults on a GPU, and NumPyro is given the same.
+CHAINS, DRAWS = 32, 1000  # NumPyro is given pymcx's defaults for a small model on a GPU.
 
 Fit = Callable[[int], tuple[dict[str, np.ndarray], str]]  # From a seed to the reported draws, and a remark.
 

@@ -99,7 +99,7 @@ class _Job:
         self.plan, self.trace = plan_for(model, options.method, options.step, windows.by_name), model.record.trace
         self.target = target = target_of(model.record, self.plan)
         self.names = _kept_names(target, options)
-        chains = options.chains or devices.default_chains(options.device)
+        chains = options.chains or devices.default_chains(target, options.device)
         if isinstance(options.init, Mapping):
             init = [check_point(self.trace, options.init, partial=True)] * chains
         else:

@@ -45,7 +45,7 @@ def sample(
         model: A model, with its observations.
         draws: The number kept for each chain, after warm-up and thinning. With `min_ess`, the least number.
         tune: The exact number of warm-up steps. By default warm-up goes on, within a bound, until a trial goes well.
-        chains: By default one block: 8 on a CPU, and 32 on a GPU. Blocks can run side by side.
+        chains: By default one block: 8, or 32 for a small model on a GPU. Blocks can run side by side.
         thin: Keeps one step in this many.
         seed: The same seed gives the same draws, whatever `cores`, `client` and `progress` are, on the same kind of
             processor and the same versions. By default a fresh one, or the checkpoint's; the fit's attrs record it.

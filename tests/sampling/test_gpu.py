@@ -39,6 +39,11 @@ def test_it_is_right_and_moves_little_more_than_the_kept_draws():
     assert moved(thin=4)[1] < traffic + draws.nbytes / 2  # Fetching every step would add three times the draws.
 
 
+def test_only_a_small_model_gets_further_chains():
+    counts = [devices.default_chains(mock.Mock(dimension=size), Device("/GPU:0")) for size in (100, 1000)]
+    assert counts == [32, 8]
+
+
 @short_runs
 def test_its_random_numbers_depend_on_the_transition_and_not_on_the_chunk():
     with cpu_as_gpu():

@@ -12,6 +12,8 @@ from pymcx.target import Target
 
 WIDTH = 8  # A block on a CPU has this many chains, since eight float64 values fill the widest vector register.
 GPU_CHAINS = 32  # A GPU's threads work in groups of this many. More chains would only make a default fit larger.
+# With more unknowns, further chains would make a default fit large, and keep the host busy for seconds.
+FEW_UNKNOWNS = 256
 GPU_WIDTHS = (256, 128, 64, 32)
 GPU_ENTRIES = 2**18  # The most entries in a block's positions, of which warm-up holds hundreds at once.
 
@@ -62,9 +64,9 @@ def _why_no_gpu() -> str:
     )
 
 
-def default_chains(device: Device) -> int:
+def default_chains(target: Target, device: Device) -> int:
     """It must not depend on the number of cores, or the draws would."""
-    return GPU_CHAINS if device.is_gpu else WIDTH
+    return GPU_CHAINS if device.is_gpu and target.dimension <= FEW_UNKNOWNS else WIDTH
 
 
 def block_width(target: Target, device: Device, chains: int) -> int:
