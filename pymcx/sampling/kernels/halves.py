@@ -64,11 +64,11 @@ class Halves:
             own = State(*(self._half(x, number) for x in state))
             return self._engine.run(own, tuning, pages[number], gains, **settings)
 
-        records, sizes, scales = zip(*self._both(run), strict=True)
+        (first, size, scales), (second, other_size, other_scales) = self._both(run)
         if gains.any():  # The logarithms move in proportion to the acceptance rate, so this averages the rates.
-            agreed = {"step_size": math.sqrt(math.prod(sizes)), "proposal_scales": np.sqrt(scales[0] * scales[1])}
-            tuning = dataclasses.replace(tuning, **agreed)  # type: ignore[arg-type]
-        return Records(*_joined(*records)), tuning
+            size, scales = math.sqrt(size * other_size), np.sqrt(scales * other_scales)
+            tuning = dataclasses.replace(tuning, step_size=size, proposal_scales=scales)
+        return Records(*_joined(first, second)), tuning
 
     def probe(self, position: np.ndarray, tuning: Tuning) -> State:
         """See `Engine`."""
