@@ -1,17 +1,21 @@
 """Gaussian unknowns that the data tie together: which are found, and that their coordinates are exact and white."""
 
+import dataclasses
+
 import arviz as az
 import numpy as np
 import pytest
 from scipy import stats
 
 import pymcx as pm
+from pymcx.distributions.univariate.spreads import support_as_spread
 from pymcx.graph.evaluation import Evaluator, Mapper
 from pymcx.graph.gradient import gradients
 from pymcx.graph.node import constant, placeholder
 from pymcx.graph.ops.feedback import feedback
 from pymcx.model.target.layout import Layout
-from pymcx.model.target.posterior import plan_of, target_of
+from pymcx.model.target.posterior import build_target, plan_of, target_of
+from pymcx.tensors.value import as_value
 
 random = np.random.default_rng(0)
 GROUP, OTHER, X = np.repeat([0, 1, 2], [40, 2, 18]), np.arange(60) % 4, random.normal(size=60)
@@ -119,7 +123,10 @@ def test_ties_are_found_and_the_change_of_variables_is_exact(predictor):
     plan = plan_of(model.record)
     layout = Layout(model.record.trace, plan, recentre=True)
     assert (layout.joint.names if layout.joint else [], list(layout.extras)) == FOUND[predictor]
-    target, plain = target_of(model.record, plan), target_of(model.record, plan, recentre=False)
+    centred_layout = Layout(model.record.trace, plan, recentre=False)
+    for name, free in centred_layout.free.items():  # A spread has a transform of its own, which is tested below.
+        centred_layout.free[name] = dataclasses.replace(free, support=layout.free[name].support)
+    target, plain = target_of(model.record, plan), build_target(centred_layout, jacobian=True)
     point = generator.normal(size=target.dimension) / 2
     at = Evaluator([target.position, target.factors], [target.recentring.centred, target.log_density, target.gradient])
     for factors in (target.no_factors, fitted(target, generator.normal(size=(target.dimension, 40)) / 2)):
@@ -132,6 +139,16 @@ def test_ties_are_found_and_the_change_of_variables_is_exact(predictor):
         )
         np.testing.assert_allclose(target.from_centred(centred[:, None], factors)[0][:, 0], point, atol=1e-9)
     assert not np.array_equal(factors, target.no_factors)
+
+
+@pytest.mark.parametrize("dist", [pm.HalfNormal(0.2), pm.TruncatedNormal(3, 1, low=0.5)])
+def test_the_transform_of_a_spread_keeps_its_prior_and_takes_the_wall_from_its_tail(dist):
+    support, free = support_as_spread(dist), np.linspace(-25, 12, 3701)
+    x, log_jacobian = support.constrain(as_value(free))
+    density = (dist.log_prob(x) + log_jacobian).known
+    assert np.exp(density).sum() * 0.01 == pytest.approx(1, abs=1e-6)
+    np.testing.assert_allclose(support.unconstrain(x).known[1000:], free[1000:], atol=1e-8)
+    assert np.abs(np.diff(density, 2)).max() / 0.01**2 < 30  # On the log scale it passes 1e10.
 
 
 @pytest.mark.parametrize("predictor", [nested, series, spectrum, areal, slopes, standardised_slopes, correlated_slopes])
