@@ -5,7 +5,12 @@ import pytest
 
 import pymcx as pm
 from pymcx import resources
+from pymcx.backend import pieces
+from pymcx.model.target.posterior import target_of
+from pymcx.sampling.adaptation.step_size import LARGEST_STEP
 from pymcx.sampling.kernels import halves
+from pymcx.sampling.run.blocks import Runner, Settings
+from pymcx.sampling.steps import plan_for
 from tests.helpers.long_runs import assert_same
 from tests.helpers.monte_carlo import assert_moments, posterior
 
@@ -47,3 +52,19 @@ def test_several_blocks_and_wide_registers_leave_a_block_whole(calls, monkeypatc
     monkeypatch.setattr(resources, "has_512_bit_vectors", lambda: True)
     pm.sample(mixed, step=STEP, seed=1)
     assert not calls
+
+
+def test_a_step_size_that_rounding_put_past_its_cap_gives_the_same_draws_in_any_chunks(calls):
+    runner = Runner(target_of(mixed.record, plan_for(mixed, "hmc", STEP, {})), Settings(seed=1, chains=8, width=8))
+    stats = []
+    for lengths in ([2], [1, 1]):
+        block = runner.start(0)
+        block.schedule, block.tuning.step_size = [], np.nextafter(LARGEST_STEP, np.inf)
+        stats.append(np.concatenate([runner.advance(block, 2, length).stats for length in lengths]))
+    assert calls
+    np.testing.assert_array_equal(*stats)
+
+
+def test_both_halves_keep_their_pieces_to_the_cores_that_are_given():
+    with pieces.on_cores(2):
+        assert halves.Halves(None, side_by_side=True)._both(lambda _: pieces.core_limit()) == (2, 2)

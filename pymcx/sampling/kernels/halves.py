@@ -3,6 +3,7 @@
 The halves are the same calls on any number of cores, and so are the draws.
 """
 
+import contextvars
 import dataclasses
 import math
 from collections.abc import Callable
@@ -65,9 +66,9 @@ class Halves:
             return self._engine.run(own, tuning, pages[number], gains, **settings)
 
         (first, size, scales), (second, other_size, other_scales) = self._both(run)
-        if gains.any():  # The logarithms move in proportion to the acceptance rate, so this averages the rates.
-            size, scales = math.sqrt(size * other_size), np.sqrt(scales * other_scales)
-            tuning = dataclasses.replace(tuning, step_size=size, proposal_scales=scales)
+        # The logarithms move in proportion to the acceptance rate, so this averages the rates. Equal values stay exact.
+        size, scales = math.sqrt(size * other_size), np.sqrt(scales * other_scales)
+        tuning = dataclasses.replace(tuning, step_size=size, proposal_scales=scales)
         return Records(*_joined(first, second)), tuning
 
     def probe(self, position: np.ndarray, tuning: Tuning) -> State:
@@ -81,7 +82,7 @@ class Halves:
         if not self._side_by_side:
             return work(0), work(1)
         with ThreadPoolExecutor(1, "pymcx") as pool:
-            second = pool.submit(work, 1)
+            second = pool.submit(contextvars.copy_context().run, work, 1)  # It holds the limit on cores.
             return work(0), second.result()
 
 
