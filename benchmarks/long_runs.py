@@ -19,7 +19,7 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -221,14 +221,14 @@ def _timed_fit(name: str, draws: int) -> Iterator[Any]:
     yield compiled - began, time.perf_counter() - compiled, digest(fit)
 
 
-def cores(draws: int) -> bool:
+def cores(draws: int, names: Sequence[str] = ()) -> bool:
     """Times fits of `draws` draws, and otherwise the defaults, on one core and on two.
 
     By Amdahl's law, a gain of g on two cores means a serial share of 2 / g - 1. What that implies for more cores is an
     upper bound, which also needs as many pieces.
     """
     allowed, all_same = sorted(os.sched_getaffinity(0)), True
-    for name in [*COUNT_ROWS, *(HARD_MODELS if posteriors.available() else ())]:
+    for name in names or [*COUNT_ROWS, *(HARD_MODELS if posteriors.available() else ())]:
         one, two = (_first(_timed_fit, name, draws, cores=allowed[:count]) for count in (1, 2))
         gain, is_same = one[1] / two[1], one[2] == two[2]
         serial = min(max(2 / gain - 1, 0), 1)
@@ -340,7 +340,7 @@ def _printed(work: Callable[[int], Iterator[Any]]) -> Callable[[int], bool]:
 COMMANDS = {
     "kills": (kills, 20),
     "places": (places, 1),
-    "cores": (cores, 150),
+    "cores": (cores, 1000),
     "each": (_printed(_many_fits), 200),
     "memory": (_printed(_many_models), 200),
     "overhead": (_printed(_checkpoint_cost), 3),
@@ -350,6 +350,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=COMMANDS)
     parser.add_argument("--count", type=int, help="of kills, draws, data sets, models or repeats")
+    parser.add_argument("--models", nargs="+", default=(), choices=[*COUNT_ROWS, *HARD_MODELS], help="for cores")
     given = parser.parse_args()
     command, usual = COMMANDS[given.command]
+    if given.command == "cores":
+        command = functools.partial(cores, names=given.models)
     sys.exit(0 if command(given.count or usual) else 1)
