@@ -7,6 +7,7 @@ from scipy import stats
 import pymcx as pm
 from pymcx.model.target.posterior import plan_of, target_of
 from pymcx.sampling.earlier_fit import EarlierFit
+from pymcx.sampling.run.blocks import Runner, Settings
 from tests.helpers.long_runs import assert_same, line, mixed, short_runs
 from tests.helpers.monte_carlo import assert_mean, assert_moments, posterior
 
@@ -120,3 +121,26 @@ def test_a_fit_of_another_model_or_without_draws_is_refused(last_week):
         pm.sample(line(), init=last_week)
     with pytest.raises(pm.ArgumentError, match="without draws"):
         pm.sample(sales(400), init=last_week.isel(draw=slice(0)))
+
+
+def _peak(cfg):
+    place, height = pm.Uniform(0, 10, name="place"), pm.HalfNormal(2, name="height")
+    pm.Normal(pm.Normal(0, 2, name="floor") + height * _bump(place), 0.5, observed=cfg.y, name="y")
+
+
+def _bump(place):
+    return np.exp(-(((np.linspace(0, 10, 500) - place) / 0.03) ** 2))
+
+
+def test_a_narrow_peak_that_new_data_add_is_not_missed():
+    """The old peak fits as well as ever, and only one place in 200 shows that the new one is the higher."""
+    earlier = pm.sample(pm.inline(_peak, y=3 * _bump(2)), 300, init={"place": 2.0, "height": 3.0, "floor": 0.0}, seed=1)
+
+    def is_used(y, seed):
+        record = pm.inline(_peak, y=y).record
+        target = target_of(record, plan_of(record))
+        warm = EarlierFit.of(earlier).warm_start(record.trace, target, "hmc")
+        return not Runner(target, Settings(seed, chains=8, width=8, warm_start=warm)).start(0).notes
+
+    assert is_used(3 * _bump(2), seed=0)
+    assert not any(is_used(3 * _bump(2) + 4 * _bump(7), seed) for seed in range(4))

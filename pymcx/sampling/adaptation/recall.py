@@ -8,7 +8,7 @@ rival elsewhere, are not used at all, and the block starts as any other.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from pymcx.target import Target
 
 FAR = 3.0  # Fresh data of the same source move a posterior by about 1.4 sds, and a few more rows by far less.
 RIVAL = 10.0  # A point whose log density is lower by less than this may lie on the flank of a mode that matters.
+NEEDLE_ROUNDS = 8  # These try twice the values of a usual warm-up's scans, since no new start looks around as well.
 RECENTRINGS = 2  # The second mends what the first, which began from no knowledge, got wrong in nested variables.
 
 
@@ -45,7 +46,8 @@ def recall(
         records = records_at(centred)
     if _is_far(target, records, warm.is_new):
         return False
-    if _has_rival(target, probe, block.tuning.factors, centred, records, generator()):
+    random = generator()
+    if any(_has_rival(target, probe, block.tuning.factors, centred, records, x, random) for x in _rounds(target)):
         return False
     block.tuning.metric = metric.initial(target, records.gradients[-1])
     # New entries are spread as their prior is, which like the spread of exploring chains is no width of the posterior.
@@ -90,18 +92,30 @@ def _is_far(target: Target, records: Records, is_new: np.ndarray) -> bool:
     return any(2 * np.sum(is_far[span] & ~is_new[span]) > np.sum(~is_new[span]) for span in spans)
 
 
+def _rounds(target: Target) -> list[Sequence[slice | np.ndarray]]:
+    """For each round of the search for a rival, the entries that are drawn anew in turn.
+
+    First come each variable and all of them. Then come the frequencies and places of peaks, whose modes may be narrow.
+    """
+    rounds: list[Sequence[slice | np.ndarray]] = [[*(place.span for place in target.coordinates), slice(None)]]
+    if len(needles := target.start.needle_entries):
+        rounds += [[*needles[:, None], needles]] * NEEDLE_ROUNDS
+    return rounds
+
+
 def _has_rival(
     target: Target,
     probe: Probe,
     factors: np.ndarray,
     centred: np.ndarray,
     records: Records,
+    spans: Sequence[slice | np.ndarray],
     generator: np.random.Generator,
 ) -> bool:
-    """Whether a draw from the prior, of one variable or of all, is about as good as a draw and beyond a valley."""
+    """Whether a draw from the prior, of one of the `spans`, is about as good as a draw and beyond a valley."""
     length, _, width = centred.shape
     drawn = target.start.from_prior(generator, length * width).reshape(-1, length, width).transpose(1, 0, 2)
-    candidates, spans = centred.copy(), [*(place.span for place in target.coordinates), slice(None)]
+    candidates = centred.copy()
     for step in range(length):
         span = spans[step % len(spans)]
         candidates[step, span] = drawn[step, span]
