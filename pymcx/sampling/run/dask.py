@@ -176,7 +176,7 @@ class _Turns:
 
     def __init__(self, model: Model, options: Options, settings: Settings, windows: Mapping[str, Finite]) -> None:
         self._model, self._method, self._step, self._settings = model, options.method, options.step, settings
-        self._expected, self._windows = identity.describe(model.record.trace), windows
+        self._expected, self._windows, self._cores = identity.describe(model.record.trace), windows, options.cores
 
     @functools.cached_property
     def _target(self) -> Target:
@@ -191,7 +191,7 @@ class _Turns:
     def __call__(self, task: Task) -> Turn:
         require(self._settings.device)
         with one_blas_thread:
-            return take_turn(runner_for(self._target, self._settings), task, REMOTE_TURN_SECONDS)
+            return take_turn(runner_for(self._target, self._settings, self._cores), task, REMOTE_TURN_SECONDS)
 
 
 class Cluster:
