@@ -15,9 +15,10 @@ from pymcx.compiler.sums import rewrite_sum, sum_by_state
 from pymcx.graph.evaluation import evaluate
 from pymcx.graph.gradient import gradients
 from pymcx.graph.node import placeholder, walk
+from pymcx.graph.ops import elementwise as ew
 from pymcx.model.target.posterior import plan_of, target_of
 from pymcx.tensors.value import Value, as_value
-from tests.helpers.likelihoods import LIKELIHOODS, MEANS, Problem, total_of
+from tests.helpers.likelihoods import GROUPS, LIKELIHOODS, MEANS, Problem, total_of
 
 
 def assert_same(plain, rewritten, unknowns, generator, spread=1.0):
@@ -35,6 +36,44 @@ def test_a_rewritten_likelihood_equals_the_plain_one(mean, likelihood, discrete,
     problem = Problem(seed, discrete=discrete)
     terms = [likelihood(problem, mean(problem)).node]
     assert_same(total_of(terms), rewrite_sum(terms, Simplifier()).masked(), problem.unknowns, problem.generator, spread)
+
+
+@pytest.mark.parametrize("family, cdf", [(pm.OrderedLogistic, special.expit), (pm.OrderedProbit, special.ndtr)])
+def test_the_infinite_ends_of_an_ordinal_regression_stay_out_of_a_design_matrix(family, cdf):
+    generator = np.random.default_rng(0)
+    x, y = generator.normal(size=200), generator.integers(0, 4, 200)
+
+    @pm.inline
+    def model(cfg):
+        family(pm.Flat(sample_shape=3, name="cutpoints"), pm.Flat(name="slope") * x, observed=y, name="y")
+
+    def expected(point):
+        edges = np.r_[-np.inf, point[:3], np.inf]
+        return np.log(cdf(edges[y + 1] - point[3] * x) - cdf(edges[y] - point[3] * x)).sum()
+
+    target, point = target_of(model.record, plan_of(model.record)), np.array([-1, 0.2, 1, 0.5])
+    value, gradient = evaluate([target.log_density, target.gradient], {target.position: point})
+    slopes = [(expected(point + step) - expected(point - step)) / 2e-6 for step in 1e-6 * np.eye(4)]
+    np.testing.assert_allclose([value, *gradient], [expected(point), *slopes], rtol=1e-6)
+
+
+def unused_log_of_zero(p):
+    return LIKELIHOODS[0](p, np.log(p.scale * np.arange(6))[1 + p.other % 5] + p.a * p.X[:, 0])
+
+
+def weightless_log_of_zero(p):
+    mean = np.log(np.exp(p.effect) * np.arange(GROUPS))[p.other] + p.a * p.X[:, 0]
+    return Value(ew.weighted(1.0 * (p.other > 0), ((mean - p.y) ** 2).node))
+
+
+@pytest.mark.parametrize("term", [unused_log_of_zero, weightless_log_of_zero])
+def test_an_infinity_that_no_row_uses_stays_out_of_a_design_matrix(term):
+    problem = Problem(0)
+    terms = [term(problem).node]
+    rewritten = rewrite_sum(terms, Simplifier()).masked()
+    point = {x: np.full(x.shape, 0.5) for x in problem.unknowns}
+    assert all(np.isfinite(x).all() for x in evaluate([rewritten, *gradients([rewritten], problem.unknowns)], point))
+    assert_same(total_of(terms), rewritten, problem.unknowns, problem.generator)
 
 
 @pytest.mark.parametrize("mean", MEANS[:11])

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from pymcx.compiler.rows.formula import FEWEST_ROWS, Column, Rows, as_rows
-from pymcx.graph.analysis import discontinuities
+from pymcx.graph.analysis import Ranges, discontinuities
 from pymcx.graph.node import Node, Substitution, rebuild, walk
 from pymcx.graph.ops import elementwise as ew
 from pymcx.graph.ops import shapes
@@ -24,7 +24,7 @@ def linear_form(rows: Rows) -> Linear | None:
     """The formula of `rows` as a linear one, or None if it is not linear."""
     data: dict[Node, np.ndarray] = {}  # These parts of the formula are known in every row.
     forms: dict[Node, Linear | None] = {}
-    by_row: set[Node] = set(rows.columns)
+    by_row, ranges = set(rows.columns), Ranges()
     for node in walk([rows.formula], rows.columns):
         column = rows.columns.get(node)
         if not by_row.isdisjoint(node.inputs):
@@ -37,13 +37,18 @@ def linear_form(rows: Rows) -> Linear | None:
         elif node not in by_row:
             forms[node] = {node: [(np.ones(()), None)]} if node.dtype == float else None
         else:
-            forms[node] = _combine(node, [forms[x] for x in node.inputs], data, by_row)
+            forms[node] = _combine(node, [forms[x] for x in node.inputs], data, by_row, ranges)
     return forms[rows.formula]
 
 
-def _combine(node: Node, parts: list[Linear | None], data: dict[Node, np.ndarray], by_row: set[Node]) -> Linear | None:
+def _combine(
+    node: Node, parts: list[Linear | None], data: dict[Node, np.ndarray], by_row: set[Node], ranges: Ranges
+) -> Linear | None:
     inputs = node.inputs
     if node.op is ew.select.op and inputs[0] in data:
+        # The branch that a row does not take gets a coefficient of zero, which drops it only if it is finite.
+        if not all(x is None or ranges(x).finite for form in parts[1:] for x in form or ()):
+            return None
         return _add(_scale(parts[1], data[inputs[0]] * 1.0), _scale(parts[2], 1.0 - data[inputs[0]]))
     if node.op.traits.signs:
         return functools.reduce(_add, map(_scale, parts, node.op.traits.signs))

@@ -155,8 +155,17 @@ def _through_r_factor(rows: Rows, weight: np.ndarray, offset: np.ndarray, unmerg
     columns = [effect.coefficient * np.sqrt(weight) for effect in effects]
     if not all(np.isfinite(x).all() for x in (design, *columns)):
         return None
+    vector = _without_unused(vector, design[:, :-1].any(0))
+    effects = [
+        x._replace(values=_without_unused(x.values, np.bincount(x.group, weight, x.values.size) > 0)) for x in effects
+    ]
     by_group = _take_out_groups(effects, columns, design, vector)
     return sum(map(_squares, by_group), _squares(_times(np.linalg.qr(design, mode="r"), vector)))
+
+
+def _without_unused(values: Node, is_used: np.ndarray) -> Node:
+    """An entry that no row uses gets coefficients of zero, which drop it only if it is finite, as log(0) is not."""
+    return values if Ranges()(values).finite else ew.where(is_used, values, 0.0)
 
 
 def _squares(x: Node) -> Node:
