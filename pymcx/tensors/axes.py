@@ -208,10 +208,15 @@ def _pairing(axis: Axis | Levels | None, target: Axis | Levels | None, length: i
         return _Pairing(target.row_of_level)
     if (positions := _by_chosen_rows(axis, target)) is not None:
         return _Pairing(positions)
-    if target.row_of_level is None and target.by_appearance and axis not in (WRITTEN, UNKNOWN):
+    if target.row_of_level is None and target.by_appearance and _may_be_in_sorted_order(axis):
         # Per-level data may be in order of first appearance, as `unique` gives it, or sorted, as `groupby` does.
         return _Pairing(rival=np.argsort(target.labels.astype(str).argsort()))
     return _Pairing()
+
+
+def _may_be_in_sorted_order(axis: Axis | None) -> bool:
+    """Any data may be. An array that the function made follows the levels, unless pandas or NumPy grouped for it."""
+    return watch.groups_without_dim() if axis is WRITTEN else axis is not UNKNOWN
 
 
 def _by_chosen_rows(axis: Axis, target: Levels) -> np.ndarray | None:

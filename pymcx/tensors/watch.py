@@ -26,10 +26,8 @@ DECIDING = {
     *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
     *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
 }
-_ORDERING = {
-    *("sorted", "sort", "argsort", "sort_index", "sort_values", "sortby", "unique", "groupby", "pivot", "pivot_table"),
-    *("unstack", "crosstab", "bincount", "arange", "linspace"),
-}
+_GROUPING = {"sorted", "sort_index", "unique", "groupby", "pivot", "pivot_table", "unstack", "crosstab", "value_counts"}
+_ORDERING = {*_GROUPING, "sort", "argsort", "sort_values", "sortby", "bincount", "arange", "linspace"}
 
 
 class Lookup(NamedTuple):
@@ -132,12 +130,24 @@ def levels_read() -> set[Any]:
 
 def sorts_or_counts() -> bool:
     """Whether the running model function calls anything whose result is in sorted order, as a Dim's levels are."""
-    watch, found = _current.get(), False
+    return not _ORDERING.isdisjoint(_names_in_use())
+
+
+def groups_without_dim() -> bool:
+    """Whether the running model function groups or sorts labels, and never asks a Dim for its own order of them."""
+    names = _names_in_use()
+    return not _GROUPING.isdisjoint(names) and names.isdisjoint(("codes", "levels"))
+
+
+def _names_in_use() -> set[str]:
+    """The global names and the attributes in the user's running functions, from the model function inwards."""
+    watch, found = _current.get(), set[str]()
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if watch is not None and frame.f_code is watch.runner:
             return found
-        found |= is_users_frame(frame) and not _ORDERING.isdisjoint(frame.f_code.co_names)
-    return False
+        if is_users_frame(frame):
+            found.update(frame.f_code.co_names)
+    return set()
 
 
 def note_taken(axis: Any, length: int, position: int) -> None:

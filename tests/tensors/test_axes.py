@@ -483,3 +483,19 @@ def in_order():
 def test_shuffling_rows_or_columns_never_changes_the_meaning(in_order, shops, towns, columns, as_plain):
     for name, found in meaning(SHOPS.iloc[shops], TOWNS.iloc[towns], columns, as_plain).items():
         xr.testing.assert_allclose(found, in_order[name])
+
+
+def test_means_that_pandas_sorted_do_not_pass_for_levels_in_another_order():
+    def by_labels(cfg):
+        means = pd.Series(cfg.y).groupby(np.asarray(cfg.g)).mean().to_numpy()
+        pm.Normal(means, 1, dims=pm.Dim(cfg.g), name="a")
+
+    def by_codes(cfg):
+        g = pm.Dim(cfg.g)
+        pm.Normal(pd.Series(cfg.y).groupby(np.asarray(g.codes)).mean().to_numpy(), 1, dims=g, name="a")
+
+    rows, point = {"g": list("qqpp"), "y": [5.0, 5, 0, 0]}, {"a": {"q": 5, "p": 0}}
+    with pytest.raises(pm.DataError, match="which level"):
+        pm.inline(by_labels, **rows).log_prob(point)
+    for model in (pm.inline(by_codes, **rows), pm.inline(by_labels, **{k: x[::-1] for k, x in rows.items()})):
+        assert model.log_prob(point) == pytest.approx(-np.log(2 * np.pi))

@@ -522,6 +522,10 @@ def test_pandas_does_not_hide_a_missing_label(case):
         "a label tested elsewhere": (["a", None, "b"], lambda x: pd.isna(x).sum() + (np.asarray(x) == "a")),
         "dates": (pd.to_datetime(["2020-01-01", None, "2020-02-01"]), lambda x: pd.DatetimeIndex(x).month == 1),
         "durations": (pd.to_timedelta([1, None, 2], "D"), lambda x: x.astype("timedelta64[D]").astype(float)),
+        "weekends": (pd.to_datetime(["2020-01-01", None, "2020-02-03"]), lambda x: pd.DatetimeIndex(x).day_of_week > 4),
+        "tested in another loop": ([1, None, 3], lambda x: sum(math.isnan(v) for v in x) + (np.asarray(x) > 2)),
+        "tested for its type": ([1, None, 3], lambda x: np.array([isinstance(v, float) and v > 2 for v in x.tolist()])),
+        "negative": ([-1, None, 3], lambda x: (lambda plain: plain < 0)(np.asarray(x))),
     }
 )
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
@@ -579,6 +583,9 @@ def filled_later(x):
         "afterwards": filled_later,
         "in a loop": lambda x: np.array([not math.isnan(entry) and entry > 2 for entry in x]),
         "by comparing": lambda x: np.array([entry > 2 if entry == entry else 0 for entry in x.tolist()]),
+        "last in a loop": lambda x: np.array([1 if v > 2 else 0 if math.isnan(v) else v > 1 for v in x.tolist()]),
+        "counted in rows": lambda x: pd.DataFrame(x).count(axis=1).to_numpy() * [0, 1, 1],
+        "a correlation": lambda x: np.array([0, 0, 1]) * pd.Series(x).corr(pd.Series(X)),
         "under another name": lambda x, test=np.isnan: np.where(test(x), 0, np.asarray(x) > 2),
         "masked": lambda x: np.ma.masked_invalid(np.asarray(x)).filled(0) > 2,
         "a maximum": lambda x: np.array([0, 0, 1]) * pd.Series(x).max() / 3,
@@ -596,6 +603,9 @@ def test_a_gap_may_be_handled_out_of_sight(case):
         "filled": lambda g: pm.Dim(pd.Series(g).fillna("none"), name="g").codes,
         "chosen": lambda g: pm.Dim(np.where(pd.isna(g), "none", g.astype(str)), name="g").codes,
         "by pandas' option": lambda g: pd.factorize(g, use_na_sentinel=False)[0],
+        "by its code": lambda g: (lambda codes: np.where(codes < 0, 1, 2 * codes))(pd.Categorical(g).codes),
+        "by a renumbered code": lambda g: (lambda k: np.where(k == -1, 1, 2 * k))(pd.factorize(g)[0]),
+        "as text": lambda g: 1 * pd.Series(g).str.contains("b", na=True).to_numpy(bool) + [0, 0, 1],
         "against None": lambda g: np.array([1 if label is None else 2 * (label == "b") for label in g]),
         "by type": lambda g: np.array([2 * (label == "b") if isinstance(label, str) else 1 for label in g]),
     }

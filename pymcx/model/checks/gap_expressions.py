@@ -25,17 +25,19 @@ class Expression(NamedTuple):
     variables: tuple[str, ...]
     words: frozenset[str]
     is_identity: bool  # It asks which object something is, or of which type, and so never about a random value's gaps.
+    is_about_codes: bool  # It is a test for gaps only if its variable holds pandas' codes, in which a gap is -1.
 
 
 @functools.lru_cache(maxsize=1024)
 def about_gaps(code: CodeType) -> tuple[Expression, ...]:
-    """Each call of such a function, with the methods that follow it; and each `x is None`, `x == None` or `x != x`."""
+    """Each call of such a function, with the methods after it; each `x is None`, `x == None`, `x != x` or `x < 0`."""
     steps = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
     starts, spans = _starts(steps), set()
     calls = [end for end in starts if steps[end].opname in _CALLS]
     for place, step in enumerate(steps):
         is_identity = step.opname == "IS_OP" or step.opname.endswith("_NONE")
-        if is_identity or (step.opname == "COMPARE_OP" and _compares_for_gaps(steps[starts[place] : place])):
+        is_comparison = step.opname == "COMPARE_OP" and _compares_for_gaps(steps[starts[place] : place])
+        if is_identity or is_comparison or _compares_codes(steps[starts[place] : place + 1]):
             spans.add((starts[place], place))
         elif _names_a_test(code, step):
             start = next((starts[end] for end in calls if starts[end] <= place < end), None)
@@ -66,6 +68,8 @@ def _words(code: CodeType, step: dis.Instruction) -> list[str]:
 
 def _names_a_test(code: CodeType, step: dis.Instruction) -> bool:
     are_keywords = step.opname == "KW_NAMES" or (step.opname == "LOAD_CONST" and isinstance(step.argval, tuple))
+    if are_keywords and "na" in _words(code, step):  # Pandas' methods for text have it. A variable may have any name.
+        return True
     is_name = are_keywords or step.opname.startswith((*_ATTRIBUTES, *_VARIABLES))
     return is_name and any(map(ABOUT_GAPS.search, _words(code, step)))
 
@@ -77,8 +81,14 @@ def _compares_for_gaps(operands: Sequence[dis.Instruction]) -> bool:
     return read[: len(read) // 2] == read[len(read) // 2 :] or read[-1] == ("LOAD_CONST", None)
 
 
+def _compares_codes(steps: Sequence[dis.Instruction]) -> bool:
+    if len(steps) != 3 or steps[2].opname != "COMPARE_OP" or not steps[0].opname.startswith(_VARIABLES):
+        return False
+    return (steps[2].argval, steps[1].argval) in (("<", 0), (">=", 0), ("==", -1), ("!=", -1), (">", -1))
+
+
 def _expression(code: CodeType, steps: Sequence[dis.Instruction]) -> Expression:
     variables = {name: None for x in steps if x.opname.startswith(_VARIABLES) for name in _words(code, x)}
     words = frozenset(word for x in steps for word in _words(code, x))
     is_identity = steps[-1].opname not in (*_CALLS, "COMPARE_OP") or "isinstance" in variables
-    return Expression(steps[0].offset, steps[-1].offset, tuple(variables), words, is_identity)
+    return Expression(steps[0].offset, steps[-1].offset, tuple(variables), words, is_identity, _compares_codes(steps))

@@ -25,6 +25,7 @@ from pymcx.tensors.value import Value
 _T = TypeVar("_T")
 _MOST_VISITS = 20  # Putting gaps back takes a pass over the column, which a test in a loop over the rows cannot afford.
 _DEEPEST = 3  # Containers may hold themselves.
+_SKIPPING = ("count", "corr", "cov")  # These statistics of pandas always skip gaps, and so have no `skipna`.
 _Tracer = Callable[[FrameType, str, Any], Any]
 
 
@@ -45,12 +46,14 @@ class GapTests:
     """The tests for gaps in one run of a function. With those of an `earlier` run, they see the gaps that those saw.
 
     `gaps_met` counts the gaps in their operands. It is less than in the earlier run if some could not be put back, as
-    into a single number or a random value.
+    into a tuple or a random value.
     """
 
     def __init__(self, earlier: "GapTests | None" = None) -> None:
         self.gaps_met, self._earlier = 0, earlier
         self._seen: dict[Hashable, tuple[np.ndarray, np.ndarray]] = {}  # This has the places of gaps, and the gaps.
+        self._single_gaps: dict[tuple[Hashable, int, str], Any] = {}  # This is by test, visit and local variable.
+        self._codes: dict[Hashable, np.ndarray] = {}
         self._visits = collections.Counter[Hashable]()
         self._counted: dict[Hashable, Any] = {}  # It keeps each array alive, so that no other gets its id.
         self._columns: list[np.ndarray] = []
@@ -72,13 +75,20 @@ class GapTests:
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(contextvars.copy_context().run, traced).result()
 
+    def has_met_all_gaps(self) -> bool:
+        """Whether each test saw the gaps of the earlier run. Single ones are known only by the number of the visit."""
+        assert self._earlier is not None
+        singly = {test for test, _, _ in self._earlier._single_gaps}
+        is_in_step = all(self._visits[test] == self._earlier._visits[test] for test in singly)
+        return is_in_step and self.gaps_met >= self._earlier.gaps_met
+
     def _called(self, frame: FrameType, event: str, _: Any) -> _Tracer | None:
         code = frame.f_code
         if id(code) in self._without_tests:
             return None
         if is_users_frame(frame) and about_gaps(code):
             return self._in_users_code(frame)
-        if not (_is_numpys_hook(code) or "skipna" in code.co_varnames):
+        if not (_is_numpys_hook(code) or "skipna" in code.co_varnames or code.co_name in _SKIPPING):
             self._without_tests[id(code)] = code
             return None
         if not (operands := _tested_by_library(frame)):
@@ -100,12 +110,43 @@ class GapTests:
             for test in expressions:
                 is_within = event != "return" and test.first <= frame.f_lasti <= test.last
                 if is_within and test not in running:
-                    running[test] = self._begin((frame.f_code, test), _read_by(test, frame), self._columns)
+                    running[test] = self._begin_in(frame, test)
                 elif not is_within and test in running:
                     running.pop(test).close()
             return at_instruction
 
         return at_instruction
+
+    def _begin_in(self, frame: FrameType, test: Expression) -> contextlib.ExitStack:
+        """Starts a test in the user's code. A tracer may set local variables, such as the entry of a loop."""
+        key, names = (frame.f_code, test), frame.f_locals
+        if test.is_about_codes:
+            self._show_codes(key, names.get(test.variables[0]))
+            return contextlib.ExitStack()
+        fillings = {}
+        for name in (name for name in test.variables if name in names and pd.api.types.is_scalar(names[name])):
+            place = (key, self._visits[key], name)
+            if self._earlier is None and pd.isna(names[name]):
+                self._single_gaps[place] = names[name]
+            elif self._earlier is not None and place in self._earlier._single_gaps:
+                fillings[name], names[name] = names[name], self._earlier._single_gaps[place]
+        undo = self._begin(key, _read_by(test, collections.ChainMap(dict(names), frame.f_globals)), self._columns)
+        undo.callback(lambda: fillings and frame.f_locals.update(fillings))
+        return undo
+
+    def _show_codes(self, test: Hashable, operand: Any) -> None:
+        """Puts a column's codes back for good, since a filling may have renumbered all of them."""
+        self._visits[test] += 1
+        if self._visits[test] > _MOST_VISITS or not isinstance(operand, np.ndarray | pd.Series):
+            return
+        key, codes = (test, self._visits[test], operand.shape), np.array(operand)
+        if self._earlier is None:
+            is_gap = codes == -1 if codes.dtype.kind == "i" else np.False_
+            if is_gap.any() and any(np.array_equal(is_gap, pd.isna(np.asarray(x))) for x in self._columns):
+                self._codes[key] = codes
+        elif key in self._earlier._codes:
+            places = np.flatnonzero(codes != self._earlier._codes[key])
+            _write(operand, places, _entries(self._earlier._codes[key], places))
 
     def _begin(self, test: Hashable, operands: list[Any], columns: list[np.ndarray]) -> contextlib.ExitStack:
         """Starts a test. It may also reach the `columns` of cfg, through a function. Closing the result ends it."""
@@ -152,12 +193,13 @@ def _tested_by_library(frame: FrameType) -> list[Any]:
             return list(operands[:1])
         return list(operands) if ABOUT_GAPS.search(getattr(function, "__name__", "")) else []
     data = names.get("self")
+    if frame.f_code.co_name in _SKIPPING and isinstance(data, pd.Series | pd.DataFrame):
+        return list(_taken_apart([x for x in (data, names.get("other")) if x is not None], set(), 1))
     is_by_column = isinstance(data, pd.Series | pd.DataFrame) and names.get("axis") not in (1, "columns")
     return list(_taken_apart([data], set(), 1)) if is_by_column and names.get("skipna") else []
 
 
-def _read_by(test: Expression, frame: FrameType) -> list[Any]:
-    names = collections.ChainMap(dict(frame.f_locals), frame.f_globals)
+def _read_by(test: Expression, names: Mapping[str, Any]) -> list[Any]:
     values = [names[name] for name in test.variables if name in names]
     operands = _taken_apart(values, test.words | {x for x in values if isinstance(x, str)}, _DEEPEST)
     return [x for x in operands if not (test.is_identity and isinstance(x, Value))]

@@ -26,6 +26,7 @@ from pymcx.tensors.intake import is_array_like
 Run = Callable[[Config, Mapping[str, Any]], Trace]  # It runs the function on another cfg, with further observations.
 _MOST_CODES = 12  # Each value of a column with so few is tried, as a test of equality tells them all apart.
 _FEWEST_TRIALS = 3  # Each gap gets several fillings, since one may happen to be what the gap counts as.
+_THROUGH_CALENDAR = np.arange(1, 4) * np.timedelta64(93, "D")  # These reach each season, and a weekend.
 
 
 def check(trace: Trace, run: Run) -> None:
@@ -78,6 +79,9 @@ class _Column:
         if data.dtype.kind == "f":
             reach = 1 + 2 * np.abs(distinct).max()
             self.fillings = pd.unique(np.array([-reach, 0.0, reach, *self.fillings]))
+        elif data.dtype.kind == "M":
+            later = distinct[0] + _THROUGH_CALENDAR
+            self.fillings = np.concatenate([self.fillings, later.astype(data.dtype)])
 
     def filled(self, numbers: Any) -> np.ndarray:
         """With the filling of this number in each gap, or of each of these."""
@@ -131,7 +135,7 @@ class _Trials:
         try:
             first, tests = self._first, GapTests(self._tests)
             other = tests.follow(self._run, Config(_replaced(self._cfg, arrays)))
-            if tests.gaps_met < self._tests.gaps_met:
+            if not tests.has_met_all_gaps():
                 return _Outcome.TESTED_SINGLY
             if other.variables.keys() != first.variables.keys():
                 return _Outcome.UNLIKE
