@@ -14,6 +14,7 @@ from pymcx import limits, resources, seeds
 from pymcx.comparison.bridge import log_ratio
 from pymcx.comparison.normalisation import require_normalised
 from pymcx.comparison.proposal import Proposal
+from pymcx.comparison.relabelling import Draws, relabelled
 from pymcx.errors import ArgumentError, SamplingError
 from pymcx.graph.evaluation import Mapper
 from pymcx.model.model import Model
@@ -32,6 +33,7 @@ from pymcx.tensors.value import as_value
 # about 25, it is too low as often as not.
 LARGEST_ERROR = 0.2
 RECENTRING_DRAWS, RECENTRINGS = 512, 3  # Warm-up chooses the coordinates from about as many.
+RELABELLED_DRAWS, MOST_UNVISITED = 64, 0.05  # Less mass than this would not show in so few draws.
 TURNS = np.arange(-3, 4)  # An angle's coordinate lies on a farther turn with a chance below 1e-16.
 
 
@@ -102,8 +104,11 @@ def _estimate(fitted: Fitted, target: Target, generator: np.random.Generator) ->
     chains, length = fitted.size
     size = limits.ENTRY_BYTES * limits.WORKING_COPIES * target.dimension * chains * length
     limits.require_memory(size, "The evidence", "Thin the fit, as with fit.isel(draw=slice(None, None, 4)).")
-    centred = _centred(fitted, target, generator).reshape(-1, chains, length)
-    first, second = (x.reshape(target.dimension, -1) for x in np.array_split(centred, 2, 2))
+    draws = _draws(fitted, target)
+    centred = _centred(fitted.trace, target, draws, generator)
+    _require_all_labellings(fitted.trace, target, draws, centred, generator)
+    halves = np.array_split(centred.reshape(-1, chains, length), 2, 2)
+    first, second = (x.reshape(target.dimension, -1) for x in halves)
     factors = _factors(target, first)
     first, second = (target.from_centred(x, factors)[0] for x in (first, second))
     is_discrete = np.zeros(target.dimension, bool)
@@ -121,12 +126,42 @@ def _estimate(fitted: Fitted, target: Target, generator: np.random.Generator) ->
     return LogEvidence(*log_ratio(at_proposals.reshape(chains, -1), at_draws.reshape(chains, -1))[:2])
 
 
-def _centred(fitted: Fitted, target: Target, generator: np.random.Generator) -> np.ndarray:
-    """The draws in free coordinates, as columns, one chain after another."""
-    trace = fitted.trace
-    nodes = {place.name: trace.latents[place.name].node for place in target.coordinates}
+def _require_all_labellings(
+    trace: Trace, target: Target, draws: Draws, centred: np.ndarray, generator: np.random.Generator
+) -> None:
+    """Refuses draws whose density stays as high with two components exchanged, where no chain has been."""
+    chosen = np.linspace(0, centred.shape[1] - 1, RELABELLED_DRAWS).astype(int)
+    some, own = {name: x[..., chosen] for name, x in draws.items()}, None
+    low, high = centred.min(1, keepdims=True), centred.max(1, keepdims=True)
+
+    def levels(points: np.ndarray) -> np.ndarray:
+        return _log_density(target, target.from_centred(points, target.no_factors)[0], target.no_factors)
+
+    for moved in relabelled(trace, some):
+        points = np.asarray(target.start.from_draws(generator, moved))
+        is_outside = (points < low) | (points > high)
+        if is_outside.mean(1).max() <= MOST_UNVISITED:
+            continue
+        own = levels(np.asarray(target.start.from_draws(generator, some))) if own is None else own
+        unvisited = (is_outside * np.exp(np.minimum(levels(points) - own, 0))).mean(1)
+        if unvisited.max() > MOST_UNVISITED:
+            name = next(place.name for place in target.coordinates if unvisited[place.span].max() == unvisited.max())
+            raise SamplingError(
+                f"The evidence needs every mode, and the chains have missed one in which the components of {name!r} "
+                'swap labels. Order the components with pm.Ordered, or sample with method="tempered".',
+                trace.latents[name].source,
+            )
+
+
+def _draws(fitted: Fitted, target: Target) -> Draws:
+    """The draws of what the sampler moves, along the last axis, one chain after another."""
+    nodes = {place.name: fitted.trace.latents[place.name].node for place in target.coordinates}
     held = fitted.inputs(nodes.values())
-    draws = {name: np.moveaxis(held[x].reshape(-1, *x.shape), 0, -1).astype(float) for name, x in nodes.items()}
+    return {name: np.moveaxis(held[x].reshape(-1, *x.shape), 0, -1).astype(float) for name, x in nodes.items()}
+
+
+def _centred(trace: Trace, target: Target, draws: Draws, generator: np.random.Generator) -> np.ndarray:
+    """The draws in free coordinates, as columns."""
     centred = np.array(target.start.from_draws(generator, draws))
     for place in target.coordinates:
         if not np.isfinite(centred[place.span]).all():

@@ -46,7 +46,7 @@ def require_normalised(fitted: Fitted) -> None:
                 f"The evidence needs a likelihood, and with weights that are not whole numbers {name!r} has none.",
                 variable.source,
             )
-        if isinstance(variable.dist, Series) and not all(part.proper for part in _parts(variable.dist)):
+        if isinstance(variable.dist, Series) and not all(part.proper for part in parts_of_distribution(variable.dist)):
             raise ModelError(
                 f"The evidence needs normalised priors, and that of the start of {name!r} is flat. Give it a proper "
                 "init, or observe the differences of the series.",
@@ -86,15 +86,15 @@ def _require_valid_under_prior(trace: Trace) -> None:
                 )
 
 
-def _parts(dist: Distribution) -> Iterator[Distribution]:
+def parts_of_distribution(dist: Distribution) -> Iterator[Distribution]:
     """A distribution and all that it is built from."""
     yield dist
     for _, part, _ in dist._declared("own_axes"):
-        yield from _parts(part)
+        yield from parts_of_distribution(part)
 
 
 def _flaw(fitted: Fitted, variable: Stochastic) -> str | None:
-    parts = list(_parts(variable.dist))
+    parts = list(parts_of_distribution(variable.dist))
     if not all(part.proper for part in parts):
         return "is flat. Give it a proper one, and choose its width with care: the evidence depends on it."
     if any(isinstance(part, Ordered) and not part.is_interchangeable for part in parts):

@@ -126,3 +126,35 @@ def test_a_fit_that_cannot_give_the_evidence_is_refused():
     skewed = pm.inline(lambda cfg: pm.Cauchy(0, 1, sample_shape=40, name="x"))
     with pytest.raises(pm.SamplingError, match="hardly overlap"):
         pm.log_evidence(skewed, fit_of(skewed, x=noise(40) / noise(40, seed=1)), seed=1)
+
+
+def two_clusters(form):
+    y = np.repeat([-5.0, 5.0], 4)
+    if form == "listed":
+        a, b, w = pm.Normal(0, 9, name="a"), pm.Normal(0, 9, name="b"), pm.Beta(1, 1, name="w")
+        return pm.Mixture(np.stack([w, 1 - w]), [pm.Normal(a, 1), pm.Normal(b, 1)], observed=y[1:], name="y")
+    prior = {"loc": [-5, 5], "scale": 1} if form == "told apart" else {"loc": 0, "scale": 9, "sample_shape": 2}
+    mu = pm.Ordered(pm.Normal(**prior), name="mu") if form == "ordered" else pm.Normal(**prior, name="mu")
+    pm.Normal([0, 9], 1, name="other")
+    if form == "labels":
+        return pm.Normal(mu[pm.Categorical([0.5, 0.5], sample_shape=8, name="z")], 1, observed=y, name="y")
+    return pm.Mixture([0.5, 0.5], pm.Normal(mu, 1), observed=y, name="y")
+
+
+@pytest.mark.parametrize("form", ["batch", "listed", "labels"])
+def test_chains_that_share_one_labelling_of_a_mixture_are_refused(form):
+    model, mu = pm.inline(lambda cfg: two_clusters(form)), [-5, 5] + noise(2) / 2
+    draws = {"a": mu[..., 0], "b": mu[..., 1], "w": stats.beta.ppf(stats.norm.cdf(noise(seed=1)), 4, 5)}
+    draws |= {"mu": mu, "other": np.array([0, 9]) + noise(2, seed=2), "z": np.repeat([0, 1], 4)}
+    fit = fit_of(model, **{name: draws[name] for name in model.record.trace.latents})
+    with pytest.raises(pm.SamplingError, match="swap labels"):
+        pm.log_evidence(model, fit, seed=1)
+
+
+@pytest.mark.parametrize(("form", "mean", "sd", "labellings"), [("ordered", 0, 9, 2), ("told apart", 5, 1, 1)])
+def test_a_mixture_with_one_labelling_has_its_evidence(form, mean, sd, labellings):
+    model, precision = pm.inline(lambda cfg: two_clusters(form)), 4 + sd**-2
+    mu = np.array([-1, 1]) * (20 + mean / sd**2) / precision + noise(2) / np.sqrt(precision)
+    cluster = stats.multivariate_normal.logpdf([5 - mean] * 4, cov=np.eye(4) + sd**2) + 4 * np.log(0.5)
+    found = pm.log_evidence(model, fit_of(model, mu=mu, other=np.array([0, 9]) + noise(2, seed=2)), seed=1)
+    assert_covers(found, 2 * cluster + np.log(labellings))
