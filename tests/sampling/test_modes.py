@@ -199,6 +199,20 @@ def test_a_narrow_peak_is_found_though_every_start_leads_away_from_it():
         assert np.abs(posterior(sampled(model, seed=seed)[0])["place"] - 6).max() < 0.1
 
 
+def test_the_stronger_of_two_sharp_frequencies_is_found_or_the_fit_warns():
+    generator = np.random.default_rng(0)
+    t = generator.uniform(0, 400, 100)
+
+    @pm.inline(y=np.sin(2 * t) + 1.4 * np.sin(7 * t) + generator.normal(0, 0.5, 100))
+    def model(cfg):
+        w, a, b = pm.Uniform(0, 10, name="w"), pm.Normal(0, 2, name="a"), pm.Normal(0, 2, name="b")
+        pm.Normal(a * np.sin(w * t) + b * np.cos(w * t), 0.5, observed=cfg.y, name="y")
+
+    runs = [sampled(model, seed=seed) for seed in range(4)]
+    found = [np.abs(posterior(fit)["w"] - 7).max() < 0.01 for fit, _ in runs]
+    assert any(found) and all(is_right or said for is_right, (_, said) in zip(found, runs, strict=True))
+
+
 def test_only_frequencies_and_places_are_scanned():
     t = np.linspace(0, 9, 20)
 

@@ -17,6 +17,7 @@ from pymcx.sampling.run.state import Block, Stage, Tuning
 
 ENOUGH_ARRIVALS = 3  # That makes the chance 5%.
 MOST_SEARCHES = 3  # These take about as long as the rest of a default run.
+NOT_WANTED = MOST_SEARCHES + 1  # This is the count of searches of a block whose starts were given.
 STAYING = 2  # If the chains that were kept lie in several modes, two can still show it to R-hat.
 # A new start is the best of so many draws. The larger number costs about as many gradients as the opening stages.
 FEW_CANDIDATES, MANY_CANDIDATES = 8, 128

@@ -23,7 +23,7 @@ ADAPTERS: dict[str, Sequence[Adapter]] = {
     "arrive": (restarts.adapt,),
     "explore": (angles.adapt, restarts.adapt, *_GEOMETRY),
     "gather": (angles.adapt, restarts.adapt, *_GEOMETRY),
-    "learn": (angles.adapt, restarts.adapt, *_GEOMETRY, step_size.hasten, search.adapt, scan.adapt),
+    "learn": (angles.adapt, restarts.adapt, *_GEOMETRY, step_size.hasten, scan.adapt, search.adapt),
     "settle": (step_size.adapt,),
     "trial": (
         angles.adapt,

@@ -103,7 +103,7 @@ class Runner:
         block.state = self._valid_state(number, block.tuning)
         block.tuning.metric = metric.initial(self.target, block.state.gradient)
         if self.settings.init:  # Whoever gives the starts has chosen where to look.
-            block.searches = search.MOST_SEARCHES
+            block.searches = search.NOT_WANTED
         return block
 
     def _warm_block(self, number: int, warm: WarmStart) -> Block | None:
