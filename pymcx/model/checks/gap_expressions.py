@@ -3,7 +3,7 @@
 import dis
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import NamedTuple
 
@@ -14,7 +14,9 @@ ABOUT_GAPS = re.compile(
 )
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
-_VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME", "STORE_FAST_LOAD_FAST")
+_VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
+# From Python 3.13, each of these instructions does the work of two.
+_PAIRS = {"LOAD_FAST_LOAD_FAST": "LOAD_FAST", "STORE_FAST_LOAD_FAST": "STORE_FAST"}
 
 
 class Expression(NamedTuple):
@@ -27,11 +29,16 @@ class Expression(NamedTuple):
     is_identity: bool  # It asks which object something is, or of which type, and so never about a random value's gaps.
     is_about_codes: bool  # It is a test for gaps only if its variable holds pandas' codes, in which a gap is -1.
 
+    @property
+    def reads_early(self) -> bool:
+        """Whether it has read its first variable by the time that a tracer sees it begin."""
+        return self.first % 2 == 1
+
 
 @functools.lru_cache(maxsize=1024)
 def about_gaps(code: CodeType) -> tuple[Expression, ...]:
     """Each call of such a function, with the methods after it; each `x is None`, `x == None`, `x != x` or `x < 0`."""
-    steps = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+    steps = list(_single_instructions(code))
     starts, spans = _starts(steps), set()
     calls = [end for end in starts if steps[end].opname in _CALLS]
     for place, step in enumerate(steps):
@@ -44,6 +51,17 @@ def about_gaps(code: CodeType) -> tuple[Expression, ...]:
             if start is not None:
                 spans.add((start, max(end for end in calls if starts[end] == start)))
     return tuple(_expression(code, steps[start : end + 1]) for start, end in sorted(spans))
+
+
+def _single_instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """A load that shares its instruction with a store gets an odd offset, so its expression begins after the store."""
+    for step in dis.get_instructions(code):
+        if first := _PAIRS.get(step.opname):
+            offsets = step.offset, step.offset + (first == "STORE_FAST")
+            for name, variable, offset in zip((first, "LOAD_FAST"), step.argval, offsets, strict=True):
+                yield step._replace(opname=name, opcode=dis.opmap[name], argval=variable, offset=offset)
+        elif step.opname != "EXTENDED_ARG":
+            yield step
 
 
 def _starts(steps: Sequence[dis.Instruction]) -> dict[int, int]:
@@ -75,8 +93,6 @@ def _names_a_test(code: CodeType, step: dis.Instruction) -> bool:
 
 
 def _compares_for_gaps(operands: Sequence[dis.Instruction]) -> bool:
-    if len(operands) == 1:  # From Python 3.13, one instruction loads two variables.
-        return isinstance(names := operands[0].argval, tuple) and len(set(names)) == 1
     read = [(x.opname, x.argval) for x in operands]
     return read[: len(read) // 2] == read[len(read) // 2 :] or read[-1] == ("LOAD_CONST", None)
 

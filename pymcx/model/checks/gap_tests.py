@@ -103,7 +103,6 @@ class GapTests:
         return until_return
 
     def _in_users_code(self, frame: FrameType) -> _Tracer:
-        frame.f_trace_opcodes = True
         expressions, running = about_gaps(frame.f_code), dict[Expression, contextlib.ExitStack]()
 
         def at_instruction(frame: FrameType, event: str, _: Any) -> _Tracer:
@@ -115,6 +114,8 @@ class GapTests:
                     running.pop(test).close()
             return at_instruction
 
+        # Python 3.13 reports the instructions only of a frame that already has its tracer.
+        frame.f_trace, frame.f_trace_opcodes = at_instruction, True
         return at_instruction
 
     def _begin_in(self, frame: FrameType, test: Expression) -> contextlib.ExitStack:
@@ -124,7 +125,8 @@ class GapTests:
             self._show_codes(key, names.get(test.variables[0]))
             return contextlib.ExitStack()
         fillings = {}
-        for name in (name for name in test.variables if name in names and pd.api.types.is_scalar(names[name])):
+        settable = () if test.reads_early else test.variables
+        for name in (name for name in settable if name in names and pd.api.types.is_scalar(names[name])):
             place = (key, self._visits[key], name)
             if self._earlier is None and pd.isna(names[name]):
                 self._single_gaps[place] = names[name]
