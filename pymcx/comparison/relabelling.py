@@ -47,7 +47,7 @@ def _component_counts(trace: Trace) -> set[int]:
             elif is_hidden and isinstance(part, Bernoulli):
                 counts.add(2)
             elif is_hidden and isinstance(part, Categorical):
-                counts.add((part.logits if part.probs is None else part.probs).shape[-1])
+                counts.update(x.shape[-1] for x in (part.logits, part.probs) if x is not None)
     return counts
 
 
