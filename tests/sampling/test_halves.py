@@ -8,6 +8,7 @@ from pymcx import resources
 from pymcx.backend import pieces
 from pymcx.model.target.posterior import target_of
 from pymcx.sampling.adaptation.step_size import LARGEST_STEP
+from pymcx.model.target.posterior import plan_of, target_of
 from pymcx.sampling.kernels import halves
 from pymcx.sampling.run.blocks import Runner, Settings
 from pymcx.sampling.steps import plan_for
@@ -68,3 +69,15 @@ def test_a_step_size_that_rounding_put_past_its_cap_gives_the_same_draws_in_any_
 def test_both_halves_keep_their_pieces_to_the_cores_that_are_given():
     with pieces.on_cores(2):
         assert halves.Halves(None, side_by_side=True)._both(lambda _: pieces.core_limit()) == (2, 2)
+
+
+def test_a_block_stays_whole_where_the_work_is_mostly_a_large_shared_matrix(calls):
+    def is_halved(columns):
+        x = np.random.default_rng(0).normal(size=(200, columns))
+        model = pm.inline(
+            lambda cfg: pm.Poisson(log_rate=x @ pm.Normal(0, 1, sample_shape=columns, name="b"), name="y")
+        )
+        model.observe(y=np.arange(200))
+        return halves.gains_from_halves(target_of(model.record, plan_of(model.record)))
+
+    assert is_halved(3) and not is_halved(200)

@@ -13,7 +13,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pymcx import resources
-from pymcx.graph.structure import has_foreign_ops
+from pymcx.backend.cpu.sums import MOST_COLUMNS
+from pymcx.graph.node import descendants, walk
+from pymcx.graph.structure import has_foreign_ops, work
 from pymcx.sampling.kernels.engine import Engine
 from pymcx.sampling.run.noise import Page, Stream
 from pymcx.sampling.run.state import Records, State, Tuning
@@ -31,8 +33,18 @@ def gains_from_halves(target: Target) -> bool:
     Where one vector register holds a whole block, a half takes nearly the same instructions: two cores then gain a
     tenth or a third, and one core loses more than that.
     """
-    is_long = target.gradient_work >= HALVED_FROM
-    return is_long and not resources.has_512_bit_vectors() and not has_foreign_ops([target.log_density])
+    if target.gradient_work < HALVED_FROM or resources.has_512_bit_vectors():
+        return False
+    return _share_of_shared_matrices(target) < 0.5 and not has_foreign_ops([target.log_density])
+
+
+def _share_of_shared_matrices(target: Target) -> float:
+    """In a gradient's work. A large matrix that the chains share takes as long to read for half of them as for all."""
+    order = walk([target.gradient])
+    fixed = set(order).difference(descendants(order, [target.position]))
+    matrices = {x for x in fixed if x.ndim == 2 and min(x.shape) > MOST_COLUMNS}
+    users = (x for x in order if x not in fixed and x.op.kind == "other" and not matrices.isdisjoint(x.inputs))
+    return sum(work([x], x.inputs) for x in users) / max(work([target.gradient], fixed), 1)
 
 
 class Halves:
