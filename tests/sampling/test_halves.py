@@ -6,9 +6,8 @@ import pytest
 import pymcx as pm
 from pymcx import resources
 from pymcx.backend import pieces
-from pymcx.model.target.posterior import target_of
-from pymcx.sampling.adaptation.step_size import LARGEST_STEP
 from pymcx.model.target.posterior import plan_of, target_of
+from pymcx.sampling.adaptation.step_size import LARGEST_STEP
 from pymcx.sampling.kernels import halves
 from pymcx.sampling.run.blocks import Runner, Settings
 from pymcx.sampling.steps import plan_for
