@@ -216,7 +216,7 @@ def _pairing(axis: Axis | Levels | None, target: Axis | Levels | None, length: i
 
 def _may_be_in_sorted_order(axis: Axis | None) -> bool:
     """Any data may be. An array that the function made follows the levels, unless pandas or NumPy grouped for it."""
-    return watch.groups_without_dim() if axis is WRITTEN else axis is not UNKNOWN
+    return watch.groups_labels() if axis is WRITTEN else axis is not UNKNOWN
 
 
 def _by_chosen_rows(axis: Axis, target: Levels) -> np.ndarray | None:

@@ -133,10 +133,9 @@ def sorts_or_counts() -> bool:
     return not _ORDERING.isdisjoint(_names_in_use())
 
 
-def groups_without_dim() -> bool:
-    """Whether the running model function groups or sorts labels, and never asks a Dim for its own order of them."""
-    names = _names_in_use()
-    return not _GROUPING.isdisjoint(names) and names.isdisjoint(("codes", "levels"))
+def groups_labels() -> bool:
+    """Whether the running model function calls anything that groups or sorts labels in an order of its own."""
+    return not _GROUPING.isdisjoint(_names_in_use())
 
 
 def _names_in_use() -> set[str]:

@@ -490,12 +490,19 @@ def test_means_that_pandas_sorted_do_not_pass_for_levels_in_another_order():
         means = pd.Series(cfg.y).groupby(np.asarray(cfg.g)).mean().to_numpy()
         pm.Normal(means, 1, dims=pm.Dim(cfg.g), name="a")
 
-    def by_codes(cfg):
+    def beside_codes(cfg):
         g = pm.Dim(cfg.g)
-        pm.Normal(pd.Series(cfg.y).groupby(np.asarray(g.codes)).mean().to_numpy(), 1, dims=g, name="a")
+        means = pd.Series(cfg.y).groupby(np.asarray(cfg.g)).mean().to_numpy()
+        pm.Deterministic(pm.Normal(means, 1, dims=g, name="a")[g.codes], name="by_row")
+
+    def aligned(cfg):
+        g = pm.Dim(cfg.g)
+        means = pd.Series(cfg.y).groupby(np.asarray(g.codes)).mean().to_numpy()
+        pm.Normal(g.align(means, g.levels), 1, dims=g, name="a")
 
     rows, point = {"g": list("qqpp"), "y": [5.0, 5, 0, 0]}, {"a": {"q": 5, "p": 0}}
-    with pytest.raises(pm.DataError, match="which level"):
-        pm.inline(by_labels, **rows).log_prob(point)
-    for model in (pm.inline(by_codes, **rows), pm.inline(by_labels, **{k: x[::-1] for k, x in rows.items()})):
+    for function in (by_labels, beside_codes):
+        with pytest.raises(pm.DataError, match="which level"):
+            pm.inline(function, **rows).log_prob(point)
+    for model in (pm.inline(aligned, **rows), pm.inline(by_labels, **{k: x[::-1] for k, x in rows.items()})):
         assert model.log_prob(point) == pytest.approx(-np.log(2 * np.pi))

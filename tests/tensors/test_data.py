@@ -523,6 +523,10 @@ def test_pandas_does_not_hide_a_missing_label(case):
         "dates": (pd.to_datetime(["2020-01-01", None, "2020-02-01"]), lambda x: pd.DatetimeIndex(x).month == 1),
         "durations": (pd.to_timedelta([1, None, 2], "D"), lambda x: x.astype("timedelta64[D]").astype(float)),
         "weekends": (pd.to_datetime(["2020-01-01", None, "2020-02-03"]), lambda x: pd.DatetimeIndex(x).day_of_week > 4),
+        "one of many labels": (
+            ["a", None, *"bcdefghijklmnopqrstuvwxyz"],
+            lambda x: (pd.Series(x) == "k").to_numpy()[:3],
+        ),
         "tested in another loop": ([1, None, 3], lambda x: sum(math.isnan(v) for v in x) + (np.asarray(x) > 2)),
         "tested for its type": ([1, None, 3], lambda x: np.array([isinstance(v, float) and v > 2 for v in x.tolist()])),
         "negative": ([-1, None, 3], lambda x: (lambda plain: plain < 0)(np.asarray(x))),

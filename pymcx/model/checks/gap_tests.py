@@ -51,6 +51,7 @@ class GapTests:
 
     def __init__(self, earlier: "GapTests | None" = None) -> None:
         self.gaps_met, self._earlier = 0, earlier
+        self.codes_run: dict[int, CodeType] = {}  # This has the user's functions, by id.
         self._seen: dict[Hashable, tuple[np.ndarray, np.ndarray]] = {}  # This has the places of gaps, and the gaps.
         self._single_gaps: dict[tuple[Hashable, int, str], Any] = {}  # This is by test, visit and local variable.
         self._codes: dict[Hashable, np.ndarray] = {}
@@ -86,8 +87,10 @@ class GapTests:
         code = frame.f_code
         if id(code) in self._without_tests:
             return None
-        if is_users_frame(frame) and about_gaps(code):
-            return self._in_users_code(frame)
+        if is_users_frame(frame):
+            self.codes_run[id(code)] = code
+            if about_gaps(code):
+                return self._in_users_code(frame)
         if not (_is_numpys_hook(code) or "skipna" in code.co_varnames or code.co_name in _SKIPPING):
             self._without_tests[id(code)] = code
             return None

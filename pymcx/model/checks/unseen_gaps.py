@@ -5,6 +5,7 @@ the model has come by a way on which nothing asks about the gap. The gap has cou
 gives the very same model, or if the column serves as labels, of which the gap would be one more.
 """
 
+import contextlib
 import enum
 import functools
 import math
@@ -41,6 +42,9 @@ def check(trace: Trace, run: Run) -> None:
     if not gapped:
         return
     trials = _Trials(trace, lambda cfg: run(cfg, imputed))
+    literals = trials.literals()
+    for column in gapped.values():
+        column.also_try(literals)
     if len(gapped) > 1 and trials.screened(list(gapped.values())) is _Outcome.SAME:
         return
     for name, column in gapped.items():
@@ -74,6 +78,7 @@ class _Column:
         self.data, self.gaps = data, np.asarray(pd.isna(np.asarray(data)))
         distinct = pd.unique(np.asarray(data)[~self.gaps])
         distinct = distinct[np.argsort(distinct.astype(str) if data.dtype == object else distinct)]
+        self._distinct = distinct
         count = len(distinct) if len(distinct) <= _MOST_CODES else _FEWEST_TRIALS
         self.fillings = distinct[np.linspace(0, len(distinct) - 1, count).astype(int)]
         if data.dtype.kind == "f":
@@ -82,6 +87,11 @@ class _Column:
         elif data.dtype.kind == "M":
             later = distinct[0] + _THROUGH_CALENDAR
             self.fillings = np.concatenate([self.fillings, later.astype(data.dtype)])
+
+    def also_try(self, literals: list[Any]) -> None:
+        """Among many values, those that the function spells out are the ones that it may test for equality."""
+        named = self._distinct[pd.Index(self._distinct).astype(object).isin(literals)]
+        self.fillings = pd.unique(np.concatenate([self.fillings, named]))
 
     def filled(self, numbers: Any) -> np.ndarray:
         """With the filling of this number in each gap, or of each of these."""
@@ -109,6 +119,14 @@ class _Trials:
     @functools.cached_property
     def _first(self) -> Trace:
         return self._tests.follow(self._run, self._cfg)
+
+    def literals(self) -> list[Any]:
+        """The texts and numbers that are written in the user's functions, also within tuples and sets."""
+        with contextlib.suppress(Exception):  # A function that cannot be run again is met in `_outcome`.
+            _ = self._first
+        constants = [x for code in self._tests.codes_run.values() for x in code.co_consts]
+        entries = (y for x in constants for y in (x if isinstance(x, tuple | frozenset) else [x]))
+        return [x for x in entries if isinstance(x, str | int | float)]
 
     def screened(self, columns: list[_Column]) -> Variable | _Outcome:
         """Tries many fillings at once, since most gaps are tested for, or are in columns that nothing reads."""
