@@ -50,10 +50,12 @@ def time_pymcx(worker: Worker, name: str) -> Figure:
         return Figure(failure=error.reason, detail=error.detail)
 
 
-def pilot(worker: Worker, name: str, setting: Setting, draws: int, cap: float, warmup: int | None = None) -> Figure:
-    """One chain of a peer, stopped at `cap` seconds."""
+def pilot(
+    worker: Worker, name: str, setting: Setting, draws: int, cap: float, warmup: int | None = None, chains: int = 1
+) -> Figure:
+    """One chain of a peer, or a few, stopped at `cap` seconds."""
     try:
-        call = Call(SEEDS[0], setting.metric, chains=1, draws=draws, warmup=warmup, cap=cap)
+        call = Call(SEEDS[0], setting.metric, chains=chains, draws=draws, warmup=warmup, cap=cap)
         return Figure(pilot=measure(worker, name, call, check=False))
     except NoResult as error:
         return Figure(Timing(cap) if error.reason == "capped" else None, failure=error.reason, detail=error.detail)

@@ -1,7 +1,7 @@
-"""Times the first default fit of each slow posterior on one core, with compiling counted, and judges it.
+"""Times the first default fit of each slow posterior, with compiling counted, and judges it.
 
-Each fit has a process of its own and an empty cache. The time is the processor's, for the call of `pm.sample`.
-Another version of pymcx, and the peers, can be timed beside it on the same core.
+Each fit has a process of its own and an empty cache. The time is that of the call of `pm.sample`: the
+processor's on one core, and the clock's on several. Another version of pymcx, and the peers, can be timed beside it.
 """
 
 import argparse
@@ -26,11 +26,10 @@ from benchmarks.results import TUNED
 from benchmarks.worker import Worker
 
 PEER_DRAWS = 1000  # These are the peers' default for each chain.
-LEAD = 4  # A peer is stopped once even independent draws would leave it so many times behind.
+LEAD = 4  # A peer is stopped once even independent draws would leave each chain so many times behind.
 
 BOOT = """
-import os, sys
-os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+import sys
 sys.path[:0] = [{package!r}]
 import pymcx, tensorflow
 sys.path[0] = {root!r}
@@ -43,10 +42,11 @@ def report(name: str, seed: int) -> None:
     """Fits one posterior in this process, and prints its figures as JSON."""
     held_out = held_out_models.build(name) if name in HELD_OUT else None
     model = held_out.model if held_out else HARD_MODELS[name](posteriors.load(name))
+    clock = time.process_time if len(os.sched_getaffinity(0)) == 1 else time.perf_counter
     with warnings.catch_warnings(record=True, action="always", category=pm.ConvergenceWarning) as caught:
-        began = time.process_time()
+        began = clock()
         fit = pm.sample(model, seed=seed, progress=False)
-        seconds = time.process_time() - began
+        seconds = clock() - began
     if held_out:
         draws = scoring.draws_of(fit, fit["posterior"].data_vars)
         wrong = scoring.convergence_problems(draws) + identities.problems(draws, *held_out[1:])
@@ -82,24 +82,27 @@ def _other_version(name: str, rate: float, package: Path, cap: float | None) -> 
 def _peers(name: str, rate: float) -> list[str]:
     """Their cells in the table: the rate of each tuned setting, and how many times the best of them `rate` is.
 
-    One chain stands for the four, which share the compiling. For a chain that was stopped, the rate is a bound.
+    A chain on each core stands for the four, which share the compiling.
+    For a chain that was stopped, the rate is a bound.
     """
-    cells, found = {}, []
+    cells, found, cores = {}, [], os.sched_getaffinity(0)
+    chains = min(len(cores), race.PEER_CHAINS)
     for engine in dict.fromkeys(setting.engine for setting in TUNED):
         with (
             tempfile.TemporaryDirectory() as caches,
-            Worker(engine, [max(os.sched_getaffinity(0))], Path(caches)) as worker,
+            Worker(engine, cores, Path(caches)) as worker,
         ):
-            compiling = worker.build(name) / race.PEER_CHAINS
+            compiling = worker.build(name) * chains / race.PEER_CHAINS
             cap = max(LEAD * PEER_DRAWS / rate - compiling, race.SHORTEST_CAP)
             for setting in (setting for setting in TUNED if setting.engine == engine):
-                figure = race.pilot(worker, name, setting, PEER_DRAWS, cap)
+                figure = race.pilot(worker, name, setting, PEER_DRAWS, cap, chains=chains)
                 if figure.pilot is None:
                     cells[setting] = figure.failure
                     print(f"{name}, {setting.label}: {figure.detail}", file=sys.stderr)
                     continue
                 mark = "<" if figure.failure else ""
-                speed = (PEER_DRAWS if figure.failure else figure.pilot.ess) / (figure.pilot.seconds + compiling)
+                ess = PEER_DRAWS * chains if figure.failure else figure.pilot.ess
+                speed = ess / (figure.pilot.seconds + compiling)
                 cells[setting] = mark + tables.number(speed) + ", wrong" * bool(figure.pilot.problems)
                 found.append((speed, mark))
     best, mark = max(found)
@@ -116,6 +119,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--beside", type=Path, metavar="FOLDER", help="also time the version of pymcx in this folder, at one seed")
     add("--cap", type=float, metavar="SECONDS", help="stop that version's process after so long")
     add("--peers", action="store_true", help="also time stanli and PyMC with nutpie, on the real posteriors")
+    add("--all-cores", action="store_true", help="give each engine every core, not one")
     environment.add_argument(parser)
     options = parser.parse_args(arguments)
     names = options.models or (HELD_OUT if options.held_out else posteriors.HARD)
@@ -125,6 +129,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--seeds must be 1 or more")
     if absent := posteriors.absent(names):
         parser.error(f"the data of {absent[0]} are not in {posteriors.folder(absent[0])}")
+    if not options.all_cores:  # Every process that this one starts inherits the core.
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     header = ["posterior", "seconds", "least ESS", "ESS a second", "leapfrog steps a draw", "wrong", "warned"]
     if options.beside:
         header += ["other version: seconds", "its ESS a second", "over that version"]
