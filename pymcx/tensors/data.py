@@ -311,7 +311,7 @@ def as_operand(value: Any, what: str) -> Data:
     value = intake.familiar(value)
     numbers = as_numbers(value, what)
     numbers = numbers if isinstance(value, Data) else watch.coded(numbers, value)
-    watch.note_entry(numbers)
+    numbers = watch.entering(numbers)
     own = value.axes if isinstance(value, Data) else intake.labelled_axes(value)
     written = written_axes(numbers, is_listed=isinstance(value, list | tuple))
     operand: Data = numbers.view(Data).with_axes(own + written[len(own) :])

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -79,6 +79,8 @@ class Watch:
 
 
 _current: contextvars.ContextVar[Watch | None] = contextvars.ContextVar("watch", default=None)
+# In a run on filled columns, this puts the gaps back into data that enters the graph, where other checks follow them.
+restore_gaps: contextvars.ContextVar[Callable[[np.ndarray], np.ndarray]] = contextvars.ContextVar("restore_gaps")
 
 
 def watching(watch: Watch | None) -> contextlib.AbstractContextManager[None]:
@@ -168,10 +170,15 @@ def levels_for_ends(length: int) -> Any:
     return None if watch is None else watch.ends_by_level.get(length)
 
 
-def note_entry(numbers: np.ndarray) -> None:
-    """Notes data that enters the graph, if it has gaps."""
-    if (watch := over_user()) is not None and np.isnan(numbers).any():
+def entering(numbers: np.ndarray) -> np.ndarray:
+    """Notes data that enters the graph, if it has gaps, and returns it."""
+    if (watch := over_user()) is None:
+        return numbers
+    if (restore := restore_gaps.get(None)) is not None:
+        numbers = restore(numbers)
+    if np.isnan(numbers).any():
         watch.entered.append(numbers)
+    return numbers
 
 
 def _verdicts_to_flip(*operands: Any) -> np.ndarray | None:

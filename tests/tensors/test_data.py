@@ -559,6 +559,60 @@ def test_a_test_for_other_gaps_excuses_nothing(case):
         pm.inline(model, x=column, z=column / 2, flag=None)
 
 
+def filled_row_by_row(x):
+    filled = np.array(x)
+    for i in range(len(filled)):
+        if np.isnan(filled[i]):
+            filled[i] = 0
+    return filled
+
+
+def checked_in_each_row_of(x, rows):
+    return np.array([0 if pd.isna(row.x) else row.x for row in rows(pd.DataFrame({"x": x, "g": "a"}))])
+
+
+def checked_inside(container, fill):
+    return np.array(fill(container))
+
+
+def checked_in_a_generator(x):
+    return np.fromiter((v if v == v else 0 for v in x.tolist()), float)
+
+
+@cases(
+    {
+        "by position": lambda b, x: b * np.array([0 if np.isnan(x[i]) else x[i] for i in range(len(x))]),
+        "in a list": lambda b, x: (
+            b * (lambda v: np.array([v[i] if v[i] == v[i] else 0 for i in range(len(v))]))(list(x))
+        ),
+        "in a table": lambda b, x: (
+            b * (lambda t: np.array([np.nan_to_num(t.loc[i, "x"]) for i in t.index]))(pd.DataFrame({"x": x}))
+        ),
+        "in place": lambda b, x: b * filled_row_by_row(x),
+        "in tuples": lambda b, x: b * checked_in_each_row_of(x, pd.DataFrame.itertuples),
+        "in rows": lambda b, x: b * checked_in_each_row_of(x, lambda table: (row for _, row in table.iterrows())),
+        "entry by entry": lambda b, x: b * np.array([0 if v != v else v for v in x.tolist()]),
+        "in pairs": lambda b, x: b * np.array([0 if v != v else v for _, v in enumerate(x.tolist())]),
+        "in a generator": lambda b, x: b * checked_in_a_generator(x),
+        "applied to rows": lambda b, x: (
+            b * pd.DataFrame({"x": x}).apply(lambda row: 0 if pd.isna(row.x) else row.x, axis=1).to_numpy()
+        ),
+        "mapped": lambda b, x: b * np.where(list(map(math.isnan, x)), 0, np.asarray(x)),
+        "a whole list": lambda b, x: b * checked_inside(x.tolist(), lambda v: np.nan_to_num(v)),
+        "in xarray": lambda b, x: b * checked_inside(xr.DataArray(np.array(x)), lambda v: v.fillna(0)),
+        "in polars": lambda b, x: b * checked_inside(pl.Series(np.array(x)), lambda v: v.fill_nan(0)),
+        "on a random value": lambda b, x: np.where(np.isnan(mean := b * x), 0, mean),
+        "in a step": lambda b, x: pm.scan(lambda _, row: np.where(np.isnan(row), 0, b * row), x, 0.0),
+    }
+)
+@pytest.mark.parametrize("rows", [60, 1001])
+def test_a_test_of_a_column_excuses_only_what_is_made_of_it(case, rows):
+    x, y = np.where(np.isin(np.arange(rows), [3, 41, 58]), np.nan, np.arange(rows) / 7), np.zeros(rows)
+    assert likelihood(regression(x, y, case)) == pytest.approx(likelihood(regression(np.nan_to_num(x), y)))
+    with refused(pm.DataError, "x has nan at position"):
+        regression(x, y, lambda beta, x: case(beta, x) + beta * (np.asarray(x) > 2))
+
+
 def test_an_imputed_outcome_is_no_value_as_its_own_lag():
     with refused(pm.DataError, "y has nan at position 1"):
         pm.inline(lambda cfg: pm.Normal(np.asarray(cfg.y)[:-1] > 1, 1, name="z", observed=cfg.y[1:]), y=[1, None, 3, 2])

@@ -13,6 +13,7 @@ ABOUT_GAPS = re.compile(
     r"|^fmax$|^fmin$|^groupby$|^pivot_table$|^isinstance$"
 )
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+_LAZY = ("map", "filter")  # These run a test only within the call that takes their result.
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 # From Python 3.13, each of these instructions does the work of two.
@@ -26,13 +27,7 @@ class Expression(NamedTuple):
     last: int
     variables: tuple[str, ...]
     words: frozenset[str]
-    is_identity: bool  # It asks which object something is, or of which type, and so never about a random value's gaps.
     is_about_codes: bool  # It is a test for gaps only if its variable holds pandas' codes, in which a gap is -1.
-
-    @property
-    def reads_early(self) -> bool:
-        """Whether it has read its first variable by the time that a tracer sees it begin."""
-        return self.first % 2 == 1
 
 
 @functools.lru_cache(maxsize=1024)
@@ -47,10 +42,26 @@ def about_gaps(code: CodeType) -> tuple[Expression, ...]:
         if is_identity or is_comparison or _compares_codes(steps[starts[place] : place + 1]):
             spans.add((starts[place], place))
         elif _names_a_test(code, step):
-            start = next((starts[end] for end in calls if starts[end] <= place < end), None)
+            around = (starts[end] for end in calls if starts[end] <= place < end)
+            start = next((x for x in around if steps[x].argval not in _LAZY), None)
             if start is not None:
                 spans.add((start, max(end for end in calls if starts[end] == start)))
-    return tuple(_expression(code, steps[start : end + 1]) for start, end in sorted(spans))
+    seen = {
+        _loop_around(steps, starts, start, end) if steps[start].offset % 2 else (start, end) for start, end in spans
+    }
+    return tuple(_expression(code, steps[start : end + 1]) for start, end in sorted(seen))
+
+
+def _loop_around(steps: Sequence[dis.Instruction], starts: dict[int, int], start: int, end: int) -> tuple[int, int]:
+    """For a test that has read its variable before a tracer can step in: the whole loop whose entry that is."""
+    head = start - 2
+    while steps[head].opname.startswith(("STORE_FAST", "UNPACK_SEQUENCE")):
+        head -= 1
+    if steps[head].opname != "FOR_ITER":
+        return start, end
+    source = max((k for k in range(head) if steps[k].opname == "GET_ITER"), default=None)
+    last = next(k for k, step in enumerate(steps) if step.offset == steps[head].argval)
+    return (start, end) if source is None else (starts[source], last)
 
 
 def _single_instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -106,5 +117,4 @@ def _compares_codes(steps: Sequence[dis.Instruction]) -> bool:
 def _expression(code: CodeType, steps: Sequence[dis.Instruction]) -> Expression:
     variables = {name: None for x in steps if x.opname.startswith(_VARIABLES) for name in _words(code, x)}
     words = frozenset(word for x in steps for word in _words(code, x))
-    is_identity = steps[-1].opname not in (*_CALLS, "COMPARE_OP") or "isinstance" in variables
-    return Expression(steps[0].offset, steps[-1].offset, tuple(variables), words, is_identity, _compares_codes(steps))
+    return Expression(steps[0].offset, steps[-1].offset, tuple(variables), words, _compares_codes(steps))

@@ -7,6 +7,7 @@ test takes. So a filling can reach the model only by a way on which nothing has 
 import collections
 import contextlib
 import contextvars
+import copy
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
@@ -23,9 +24,11 @@ from pymcx.tensors import watch
 from pymcx.tensors.value import Value
 
 _T = TypeVar("_T")
-_MOST_VISITS = 20  # Putting gaps back takes a pass over the column, which a test in a loop over the rows cannot afford.
+_MOST_VISITS = 20  # Writing gaps back takes a pass over the column, which a test in a loop over the rows cannot afford.
+_SHORT = 1000  # A pass over so few entries costs no more than tracing the test does.
 _DEEPEST = 3  # Containers may hold themselves.
 _SKIPPING = ("count", "corr", "cov")  # These statistics of pandas always skip gaps, and so have no `skipna`.
+_NOT_NEEDED = object()
 _Tracer = Callable[[FrameType, str, Any], Any]
 
 
@@ -45,18 +48,18 @@ _WRITABLE = (np.ndarray, pd.Series, _TableColumn)
 class GapTests:
     """The tests for gaps in one run of a function. With those of an `earlier` run, they see the gaps that those saw.
 
-    `gaps_met` counts the gaps in their operands. It is less than in the earlier run if some could not be put back, as
-    into a tuple or a random value.
+    The gaps are written into the test's arrays. Where that is impossible or too slow, as for a tuple or in a long loop,
+    the variable that the test reads gets the value that it had in the earlier run.
     """
 
     def __init__(self, earlier: "GapTests | None" = None) -> None:
-        self.gaps_met, self._earlier = 0, earlier
+        self._earlier = earlier
         self.codes_run: dict[int, CodeType] = {}  # This has the user's functions, by id.
         self._seen: dict[Hashable, tuple[np.ndarray, np.ndarray]] = {}  # This has the places of gaps, and the gaps.
-        self._single_gaps: dict[tuple[Hashable, int, str], Any] = {}  # This is by test, visit and local variable.
+        self._stand_ins: dict[tuple[Hashable, int], dict[str, Any]] = {}  # This has variables, by test and visit.
         self._codes: dict[Hashable, np.ndarray] = {}
         self._visits = collections.Counter[Hashable]()
-        self._counted: dict[Hashable, Any] = {}  # It keeps each array alive, so that no other gets its id.
+        self._copies: dict[Hashable, tuple[Any, Any]] = {}  # It keeps each original, so that no other gets its id.
         self._columns: list[np.ndarray] = []
         self._without_tests: dict[int, CodeType] = {}  # This is by id, since code is slow to hash.
 
@@ -66,6 +69,7 @@ class GapTests:
 
         def traced() -> _T:
             sys._getframe().f_trace_opcodes = True  # Python 3.12 reports no instruction unless this comes first.
+            watch.restore_gaps.set(self._entering)
             sys.settrace(self._called)
             try:
                 with np.errstate(all="ignore"):
@@ -76,12 +80,17 @@ class GapTests:
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(contextvars.copy_context().run, traced).result()
 
-    def has_met_all_gaps(self) -> bool:
-        """Whether each test saw the gaps of the earlier run. Single ones are known only by the number of the visit."""
+    def is_in_step(self) -> bool:
+        """Whether the stand-ins came to the right places, which are known only by the number of the visit."""
         assert self._earlier is not None
-        singly = {test for test, _, _ in self._earlier._single_gaps}
-        is_in_step = all(self._visits[test] == self._earlier._visits[test] for test in singly)
-        return is_in_step and self.gaps_met >= self._earlier.gaps_met
+        return all(self._visits[test] == self._earlier._visits[test] for test, _ in self._earlier._stand_ins)
+
+    def _entering(self, numbers: np.ndarray) -> np.ndarray:
+        """The graph may test for gaps at any later time, so data that enters it gets them back for good."""
+        self._visits["graph"] += 1
+        numbers = numbers.copy(order="K")
+        self._write_gaps("graph", [numbers])
+        return numbers
 
     def _called(self, frame: FrameType, event: str, _: Any) -> _Tracer | None:
         code = frame.f_code
@@ -96,7 +105,8 @@ class GapTests:
             return None
         if not (operands := _tested_by_library(frame)):
             return None
-        undo = self._begin(code, operands, [])
+        self._visits[code] += 1
+        undo = self._write_gaps(code, operands)
 
         def until_return(frame: FrameType, event: str, _: Any) -> _Tracer:
             if event == "return":
@@ -122,27 +132,46 @@ class GapTests:
         return at_instruction
 
     def _begin_in(self, frame: FrameType, test: Expression) -> contextlib.ExitStack:
-        """Starts a test in the user's code. A tracer may set local variables, such as the entry of a loop."""
+        """Starts a test in the user's code. Closing the result ends it. A tracer may set local variables."""
         key, names = (frame.f_code, test), frame.f_locals
+        self._visits[key] += 1
+        is_early = self._visits[key] <= _MOST_VISITS
         if test.is_about_codes:
-            self._show_codes(key, names.get(test.variables[0]))
+            if is_early:
+                self._show_codes(key, names.get(test.variables[0]))
             return contextlib.ExitStack()
-        fillings = {}
-        settable = () if test.reads_early else test.variables
-        for name in (name for name in settable if name in names and pd.api.types.is_scalar(names[name])):
-            place = (key, self._visits[key], name)
-            if self._earlier is None and pd.isna(names[name]):
-                self._single_gaps[place] = names[name]
-            elif self._earlier is not None and place in self._earlier._single_gaps:
-                fillings[name], names[name] = names[name], self._earlier._single_gaps[place]
-        undo = self._begin(key, _read_by(test, collections.ChainMap(dict(names), frame.f_globals)), self._columns)
-        undo.callback(lambda: fillings and frame.f_locals.update(fillings))
+        own = {name: names[name] for name in test.variables if name in names}
+        if is_early:  # The test may also reach the columns of cfg, through a function.
+            undo = self._write_gaps(key, [*self._columns, *_read_by(test, collections.ChainMap(own, frame.f_globals))])
+        else:
+            undo = self._write_gaps(key, [x for x in own.values() if _is_short_array(x)])
+        if self._earlier is None:
+            stand_ins = {name: self._stand_in(test, x, is_early) for name, x in own.items() if not _is_short_array(x)}
+            if found := {name: x for name, x in stand_ins.items() if x is not _NOT_NEEDED}:
+                self._stand_ins[key, self._visits[key]] = found
+        elif found := self._earlier._stand_ins.get((key, self._visits[key]), {}):
+            filled = {name: own[name] for name in found}
+            names.update(found)
+            undo.callback(lambda: frame.f_locals.update(filled))
         return undo
+
+    def _stand_in(self, test: Expression, value: Any, is_early: bool) -> Any:
+        """A copy of a variable's value, if it has gaps that will not be written into it."""
+        if pd.api.types.is_scalar(value):
+            return value if pd.isna(value) else _NOT_NEEDED
+        key = (test, id(value))
+        if is_early or key not in self._copies:
+            parts = [*_taken_apart([value], test.words, _DEEPEST), *_taken_apart([value], set(), _DEEPEST)]
+            is_needed = any(_has_gaps(x) for x in parts if not (is_early and isinstance(x, _WRITABLE)))
+            stand_in = copy.copy(value) if is_needed else _NOT_NEEDED
+            if is_early:
+                return stand_in
+            self._copies[key] = value, stand_in
+        return self._copies[key][1]
 
     def _show_codes(self, test: Hashable, operand: Any) -> None:
         """Puts a column's codes back for good, since a filling may have renumbered all of them."""
-        self._visits[test] += 1
-        if self._visits[test] > _MOST_VISITS or not isinstance(operand, np.ndarray | pd.Series):
+        if not isinstance(operand, np.ndarray | pd.Series):
             return
         key, codes = (test, self._visits[test], operand.shape), np.array(operand)
         if self._earlier is None:
@@ -153,21 +182,12 @@ class GapTests:
             places = np.flatnonzero(codes != self._earlier._codes[key])
             _write(operand, places, _entries(self._earlier._codes[key], places))
 
-    def _begin(self, test: Hashable, operands: list[Any], columns: list[np.ndarray]) -> contextlib.ExitStack:
-        """Starts a test. It may also reach the `columns` of cfg, through a function. Closing the result ends it."""
+    def _write_gaps(self, test: Hashable, operands: list[Any]) -> contextlib.ExitStack:
+        """Puts the gaps of this visit into the arrays among the operands. Closing the result fills them again."""
         undo = contextlib.ExitStack()
-        self._visits[test] += 1
-        if self._visits[test] <= _MOST_VISITS:
-            for number, operand in enumerate([*columns, *operands]):
-                if isinstance(operand, _WRITABLE):
-                    self._show_gaps((test, self._visits[test], number, operand.shape), operand, undo)
-        for operand in operands:
-            if self._visits[test] > _MOST_VISITS and isinstance(operand, (*_WRITABLE, list, tuple)):
-                key = (id(operand.table), operand.number) if isinstance(operand, _TableColumn) else id(operand)
-                if (test, key) in self._counted:
-                    continue
-                self._counted[test, key] = operand
-            self.gaps_met += _count_gaps(operand)
+        for number, operand in enumerate(operands):
+            if isinstance(operand, _WRITABLE):
+                self._show_gaps((test, self._visits[test], number, operand.shape), operand, undo)
         return undo
 
     def _show_gaps(self, key: Hashable, operand: Any, undo: contextlib.ExitStack) -> None:
@@ -206,8 +226,7 @@ def _tested_by_library(frame: FrameType) -> list[Any]:
 
 def _read_by(test: Expression, names: Mapping[str, Any]) -> list[Any]:
     values = [names[name] for name in test.variables if name in names]
-    operands = _taken_apart(values, test.words | {x for x in values if isinstance(x, str)}, _DEEPEST)
-    return [x for x in operands if not (test.is_identity and isinstance(x, Value))]
+    return list(_taken_apart(values, test.words | {x for x in values if isinstance(x, str)}, _DEEPEST))
 
 
 def _taken_apart(values: Iterable[Any], words: Set[str], depth: int) -> Iterator[Any]:
@@ -225,15 +244,16 @@ def _taken_apart(values: Iterable[Any], words: Set[str], depth: int) -> Iterator
             yield from _taken_apart(named or [parts[key] for key in parts], words, depth - 1)
 
 
-def _count_gaps(operand: Any) -> int:
-    if isinstance(operand, Value):  # It may be made of any data that has entered the graph.
-        current = watch.over_user()
-        return 0 if current is None else sum(map(_count_gaps, current.entered))
+def _is_short_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | pd.Series) and value.size <= _SHORT and not parts_of(value)
+
+
+def _has_gaps(operand: Any) -> bool:
     if isinstance(operand, list | tuple):
-        return sum(map(_count_gaps, operand))
-    if hasattr(type(operand), "__array__"):
-        return int(np.sum(pd.isna(np.asarray(operand))))
-    return int(pd.isna(operand) is True)
+        return any(map(_has_gaps, operand))
+    if hasattr(type(operand), "__array__") and not isinstance(operand, Value):
+        return bool(np.any(pd.isna(np.asarray(operand))))
+    return pd.api.types.is_scalar(operand) and pd.isna(operand)
 
 
 def _entries(operand: Any, places: np.ndarray) -> np.ndarray:
@@ -241,7 +261,7 @@ def _entries(operand: Any, places: np.ndarray) -> np.ndarray:
 
 
 def _write(operand: Any, places: np.ndarray, values: np.ndarray) -> None:
-    """What cannot take them stays as it is, which `gaps_met` then shows."""
+    """What cannot take them, such as an array of whole numbers, stays as it is."""
     with contextlib.suppress(TypeError, ValueError):
         if isinstance(operand, _TableColumn):
             operand.table.iloc[places, operand.number] = values

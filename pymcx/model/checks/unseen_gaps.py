@@ -106,8 +106,7 @@ class _Column:
 
 class _Outcome(enum.Enum):
     SAME = enum.auto()
-    UNLIKE = enum.auto()  # The run failed, or has other variables.
-    TESTED_SINGLY = enum.auto()  # A test of single entries could not be shown the gaps, so it stands for the column.
+    UNLIKE = enum.auto()  # The run failed, has other variables, or has gone past a test that the gap would have met.
 
 
 class _Trials:
@@ -136,8 +135,7 @@ class _Trials:
 
     def reached_by(self, column: _Column) -> Variable | None:
         """The first variable for which the gaps of this column count as a value."""
-        screened = self.screened([column])
-        if screened is _Outcome.SAME or screened is _Outcome.TESTED_SINGLY:
+        if self.screened([column]) is _Outcome.SAME:
             return None
         outcomes = [self._outcome({id(column.data): column.filled(k)}) for k in range(len(column.fillings))]
         changed = [x for x in outcomes if isinstance(x, Variable)]
@@ -153,9 +151,7 @@ class _Trials:
         try:
             first, tests = self._first, GapTests(self._tests)
             other = tests.follow(self._run, Config(_replaced(self._cfg, arrays)))
-            if not tests.has_met_all_gaps():
-                return _Outcome.TESTED_SINGLY
-            if other.variables.keys() != first.variables.keys():
+            if not tests.is_in_step() or other.variables.keys() != first.variables.keys():
                 return _Outcome.UNLIKE
             named = (x for name, x in first.variables.items() if name not in first.imputed)
             return next((x for x in (*named, *first.imputed.values()) if differs(first, other, x)), _Outcome.SAME)
