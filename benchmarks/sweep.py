@@ -23,7 +23,7 @@ OUTCOMES = CLEAN, WARNED, CAUGHT, SILENT = "right", "right, warned", "wrong, war
 
 
 @functools.lru_cache(maxsize=1)
-def _long_run(model: pm.Model, names: tuple[str, ...]) -> scoring.Draws:
+def long_run(model: pm.Model, names: tuple[str, ...]) -> scoring.Draws:
     """The references have no quantiles, so those of a heavy tail come from ten times the draws, on another seed."""
     with warnings.catch_warnings(action="ignore", category=pm.ConvergenceWarning):
         return scoring.draws_of(pm.sample(model, 10_000, seed=10**6, keep=names, progress=False), names)
@@ -37,8 +37,8 @@ def judge(model: pm.Model, reference: posteriors.Reference, seed: int) -> tuple[
         except pm.SamplingError as error:
             return CAUGHT, [str(error)]
     said = [str(warning.message) for warning in caught if warning.category is pm.ConvergenceWarning]
-    long_run = functools.partial(_long_run, model, tuple(reference))
-    problems = scoring.problems(scoring.draws_of(fit, reference), reference, ERRORS, long_run)
+    longer = functools.partial(long_run, model, tuple(reference))
+    problems = scoring.problems(scoring.draws_of(fit, reference), reference, ERRORS, longer)
     return (CAUGHT if said else SILENT) if problems else (WARNED if said else CLEAN), problems + said
 
 

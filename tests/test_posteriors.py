@@ -8,7 +8,7 @@ from scipy import integrate, special
 from scipy import stats as st
 
 import pymcx as pm
-from benchmarks import posteriors, scoring
+from benchmarks import posteriors, scoring, sweep
 from benchmarks.models import MODELS
 
 pytestmark = pytest.mark.skipif(not posteriors.available(), reason=f"there is no {posteriors.folder()}")
@@ -100,7 +100,7 @@ def test_the_density_and_three_default_fits_are_right(name):
     model = MODELS[name](data)
     for seed in (1, 2, 3):
         draws = scoring.draws_of(fit := pm.sample(model, seed=seed, progress=False), reference)
-        assert scoring.problems(draws, reference) == []
+        assert scoring.problems(draws, reference, long_run=lambda: sweep.long_run(model, tuple(reference))) == []
     points = [{x: np.asarray(fit["posterior"][x])[chain, -1] for x in model.unobserved} for chain in range(4)]
     gaps = [model.log_prob(point) - sum(map(np.sum, globals()[name](data, **point))) for point in points]
     # SciPy's versions leave out the constants of ordering and truncation.
