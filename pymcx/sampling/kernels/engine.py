@@ -12,12 +12,12 @@ from pymcx.backend.lowering import get_row, put_row
 from pymcx.backend.program import Device
 from pymcx.backend.resident import first_rows
 from pymcx.backend.runtime import tf
+from pymcx.compiler.payoff import repays_compiling
 from pymcx.compiler.program import Program, Tensors, lower_invariants
 from pymcx.compiler.rows.tiling import for_device
 from pymcx.graph.batching import batch
 from pymcx.graph.lowering import lower_sharing
-from pymcx.graph.node import Node, Shape, placeholder, walk
-from pymcx.graph.structure import work
+from pymcx.graph.node import Node, Shape, placeholder
 from pymcx.sampling.adaptation.step_size import LARGEST_STEP, RANDOM_WALK_ACCEPT, updated
 from pymcx.sampling.kernels.hmc import Evaluation, Geometry, Hamiltonian, Info, Randomness
 from pymcx.sampling.kernels.metropolis_gibbs import build_sweep
@@ -28,7 +28,6 @@ from pymcx.target import Role, Target
 
 At = Callable[..., list[Any]]  # It gives the tensors of some nodes at a position.
 KERNELS = {"hmc": Hamiltonian, "tfp_hmc": StockHamiltonian, "nuts": NoUTurn}
-NEGLIGIBLE_SHARE = 0.01  # So few more operations slow a gradient little, even if all of them are logarithms.
 MOST_METRICS = 8  # The matrices of so many metrics are kept, as working them out can cost more than a chunk.
 
 
@@ -59,9 +58,10 @@ class Engine:
             wide = {target.position: self._position, sweep.normal: noise[0], sweep.uniform: noise[1]}
             self._sweep_inputs, self._sweep = [*noise, sweep.scales], batch(sweep.outputs, wide, width)
         self._density, self._gradient, self._sweep = for_device(device, self._density, self._density[1:2], self._sweep)
+        if not repays_compiling(self._gradient, self._density, self._position):
+            self._gradient = []  # Every leapfrog step then works out the density too.
         self._outputs = self._density + self._gradient + self._sweep
         self._self_tuned = _self_tuned(target)
-        self._always_evaluates = _comes_with_gradient(self._density, self._gradient)
         self.page_length = page_length(target, width, device)
         self._blank = Stream(0.0) if device.is_gpu else blank_page(target, width)
         arguments: dict[str, Shape] = {
@@ -194,7 +194,7 @@ class Engine:
 
         kernel = KERNELS[self.method](
             evaluate=lambda moving: Evaluation(*at(whole(moving), self._density)),
-            gradient=None if self._always_evaluates else lambda moving: at(whole(moving), self._gradient)[0],
+            gradient=(lambda moving: at(whole(moving), self._gradient)[0]) if self._gradient else None,
             geometry=_geometry(given, self.dense),
             trajectory_length=given["trajectory_length"],
             max_leapfrog_steps=given["max_leapfrog_steps"],
@@ -219,12 +219,6 @@ class Engine:
         given = noise.normal[self.target.smooth :], tf.reshape(noise.uniform[2:], self._sweep_inputs[1].shape), scales
         position, rates, fault = at(state.position, self._sweep, dict(zip(self._sweep_inputs, given, strict=True)))
         return State(position, *at(position, self._density[:2])), rates, fault
-
-
-def _comes_with_gradient(density: list[Node], gradient: list[Node]) -> bool:
-    """Whether the gradient has loops, which are slow to compile, and does nearly all the work of the density too."""
-    needed = walk(gradient)
-    return any(node.parts for node in needed) and work(density, set(needed)) < NEGLIGIBLE_SHARE * work(gradient)
 
 
 def _self_tuned(target: Target) -> np.ndarray:
