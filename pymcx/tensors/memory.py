@@ -23,6 +23,7 @@ class Memory:
     implicit: dict[Place, Any] = dataclasses.field(default_factory=dict)  # Whether each ODE, by line, is stiff.
     is_pointwise: bool = False  # Whether a run that reuses this one draws each point of a process on its own.
     bases: list[Any] = dataclasses.field(default_factory=list)  # Each `HilbertSpace`'s, for the check after a fit.
+    curves: list[Any] = dataclasses.field(default_factory=list)  # Each `smooth`'s, likewise.
 
 
 _current: contextvars.ContextVar[Memory | None] = contextvars.ContextVar("memory", default=None)

@@ -16,6 +16,7 @@ from pymcx.distributions.univariate import HalfStudentT, Normal, StudentT
 from pymcx.distributions.variable import Deterministic, Dims, Variable
 from pymcx.errors import MismatchError, ModelError
 from pymcx.interceptors.stack import gives
+from pymcx.tensors import memory
 from pymcx.tensors.axes import common_axes
 from pymcx.tensors.constant import kept
 from pymcx.tensors.dims import Dim
@@ -26,6 +27,15 @@ from pymcx.terms.splines import Period
 
 _TAILS = 3  # With these degrees of freedom the data can overrule `scale`, and the variance is still finite.
 DEFAULT_SIZES = {1: 20, 2: 7}  # For each number of inputs, the default number of functions of each.
+
+
+class Curve(NamedTuple):
+    """What the check after a fit needs of a smooth: its inputs, the B-splines for each, and each row's group."""
+
+    name: str
+    inputs: list[np.ndarray]
+    sizes: list[int]
+    groups: np.ndarray
 
 
 class _Margin(NamedTuple):
@@ -126,15 +136,13 @@ def smooth(
         raise ModelError(f"by= of {title} takes a pm.Dim, such as pm.Dim(cfg.group). Multiply by a number yourself.")
     sizes = _for_each_input("size", DEFAULT_SIZES[len(inputs)] if size is None else size, len(inputs), title)
     periods = _for_each_input("period", period, len(inputs), title)
+    columns, counts = (
+        [np.asarray(x, float) for x in inputs],
+        [splines.checked_size(x, len(inputs[0]), title) for x in sizes],
+    )
     margins = [
-        _margin(
-            np.asarray(column, float),
-            splines.checked_size(count, len(column), title),
-            cycle,  # type: ignore[arg-type]
-            name if len(inputs) == 1 else f"{name}_{place}",
-            title,
-        )
-        for place, (column, count, cycle) in enumerate(zip(inputs, sizes, periods, strict=True))
+        _margin(column, count, cycle, name if len(inputs) == 1 else f"{name}_{place}", title)  # type: ignore[arg-type]
+        for place, (column, count, cycle) in enumerate(zip(columns, counts, periods, strict=True))
     ]
     straight, *curved = (functools.reduce(_products, parts) for parts in itertools.product(*margins))
     whole = np.hstack([straight[:, 1:], *curved])
@@ -156,4 +164,7 @@ def smooth(
     total = applied(basis, Normal(0, sd, name=f"{name}_weights", **axes))
     if slopes.shape[1]:
         total += applied(slopes, StudentT(_TAILS, 0, scale, name=f"{name}_slope", **own_axes(slopes.shape[1], "line")))
-    return Deterministic(total, name=name, dims=dims)
+    curve = Deterministic(total, name=name, dims=dims)
+    groups = np.zeros(len(columns[0]), int) if by is None else np.asarray(by.codes)
+    memory.current().curves.append(Curve(curve.name, columns, counts, groups))
+    return curve

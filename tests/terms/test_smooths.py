@@ -1,5 +1,7 @@
 """Smooths, spline bases, monotonic effects and scopes."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -171,3 +173,39 @@ def test_alphabetical_categories_are_an_order_only_if_declared_so(tmp_path):
     pm.save(tmp_path / "graded.nc", model, fit_of(model, **point))
     for each in (model, pm.load(tmp_path / "graded.nc")[0]):
         np.testing.assert_allclose(each.evaluate(point)["f"][:3], [0, 0.3, 1])
+
+
+def wavy(waves, rows=400, **options):
+    random = np.random.default_rng(waves)
+    x = random.uniform(0, 100, rows)
+
+    @pm.inline(x=x, y=np.sin(2 * np.pi * waves * x / 100 + 1) + random.normal(0, 0.1, rows))
+    def model(cfg):
+        with pm.scope("north"):
+            mean = pm.Normal(0, 5, name="level") + pm.smooth(cfg.x, name="f", **options)
+        pm.Normal(mean, pm.HalfNormal(1, name="noise"), name="y", observed=cfg.y)
+
+    return model
+
+
+def advice_for(waves):
+    with pytest.warns(pm.ConvergenceWarning, match="smooth 'north_f' takes a wave") as caught:
+        pm.sample(wavy(waves), seed=1, progress=False)
+    return re.search(r"period near ([\d.]+).*size=(\d+), scale=(\S+);", str(caught[0].message), re.DOTALL).groups()
+
+
+@pytest.mark.parametrize("waves", [15, 40])
+def test_a_wave_that_is_too_fast_is_warned_of_with_its_period(waves):
+    assert float(advice_for(waves)[0]) == pytest.approx(100 / waves, rel=0.1)
+
+
+def test_the_advised_options_follow_the_wave():
+    _, size, scale = advice_for(8)
+    fit = pm.sample(wavy(8, size=int(size), scale=float(scale)), seed=1, progress=False)
+    assert float(fit["posterior"]["noise"].mean()) == pytest.approx(0.1, abs=0.02)
+
+
+def test_a_wave_that_the_default_follows_draws_no_warning():
+    assert float(pm.sample(wavy(4), seed=1, progress=False)["posterior"]["noise"].mean()) == pytest.approx(
+        0.1, abs=0.02
+    )

@@ -15,22 +15,18 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy import spatial, special
+from scipy import spatial
 
 from pymcx.distributions.gp.hilbert import Basis
-from pymcx.graph.evaluation import Evaluator
-from pymcx.graph.gradient import gradients
-from pymcx.graph.node import Node
 from pymcx.model.trace import Trace
 from pymcx.results.diagnostics.evidence import Finding
 from pymcx.results.diagnostics.unvisited import COMPARABLE
+from pymcx.results.diagnostics.waves import DATA_DRAWS, FREQUENCIES, ROWS, at_draws, slope_in, strongest
 from pymcx.results.draws import HeldDraws
 
 # Shares of the kernel's variance. The advice leaves room below the limit, since the length scale moves in a refit.
 MOST_LOST, ADVISED_LOSS = 0.05, 0.01
-FALSE_ALARMS = 1e-4  # The chance that noise passes for a wave.
-# These bound the work: the draws that are looked at, and the rows and the frequencies of the search for a wave.
-_KERNEL_DRAWS, _DATA_DRAWS, _ROWS, _FREQUENCIES = 16, 4, 4096, 1024
+_KERNEL_DRAWS = 16  # The kernel is looked at in so many draws.
 _GROUPS = 100  # The inputs are gathered in so many groups, for which an exact process costs a millisecond.
 _STRETCHES = (1, 2, 4)  # The multiples of the fitted length scale that the exact process is tried with.
 _GROWTHS = 2 ** (np.arange(49) / 4)  # The factors by which a basis, or its margin, is enlarged on trial.
@@ -48,8 +44,10 @@ def small_bases(trace: Trace, draws: HeldDraws, methods: Mapping[str, str]) -> I
     """One finding for each basis that has too few functions or too near a boundary, with the sizes to use."""
     bases: list[Basis] = [x for x in trace.memory.bases if x.name in trace.deterministics]
     for basis in bases:
-        (correlations,) = _at_draws(trace, draws, [basis.correlations], _KERNEL_DRAWS)
-        near = _Near(*_at_draws(trace, draws, [basis.correlations, basis.function, _slope(trace, basis)], _DATA_DRAWS))
+        (correlations,) = at_draws(trace, draws, [basis.correlations], _KERNEL_DRAWS)
+        near = _Near(
+            *at_draws(trace, draws, [basis.correlations, basis.function, slope_in(trace, basis.name)], DATA_DRAWS)
+        )
         if not all(np.isfinite(x).all() for x in (correlations, *near)):  # As with an amplitude of zero.
             continue
         reasons, growths, boundary = dict[str, None](), np.ones(len(basis.counts)), basis.boundary.copy()
@@ -107,22 +105,6 @@ def _argument(numbers: np.ndarray) -> str:
     return str(numbers.tolist() if len(numbers) > 1 else numbers.item())
 
 
-def _slope(trace: Trace, basis: Basis) -> Node:
-    """The gradient of the log density in the function's values. For normal noise it is the scaled residuals."""
-    values = trace.variables[basis.name].node
-    return gradients(list(map(trace.resolver({values: values}), trace.terms.values())), [values])[0]
-
-
-def _at_draws(trace: Trace, draws: HeldDraws, nodes: list[Node], count: int) -> list[np.ndarray]:
-    """The value of each node at `count` evenly spread draws, which are on the first axis."""
-    joint, latents = draws.joint(), trace.latents
-    function = Evaluator([x.node for x in latents.values()], list(map(trace.resolve, nodes)))
-    shape = joint[next(iter(latents))].shape[:2]
-    places = np.unique(np.linspace(0, math.prod(shape) - 1, count).astype(int))
-    results = [function(*(joint[name][np.unravel_index(k, shape)].astype(float) for name in latents)) for k in places]
-    return [np.stack(arrays) for arrays in zip(*results, strict=True)]
-
-
 def _shortfall(losses: np.ndarray) -> tuple[float, float]:
     """From losses [draw, growth]: the present one at a typical draw, and the growth that suits nine draws in ten."""
     enough = np.quantile(losses, 0.9, axis=0) <= ADVISED_LOSS
@@ -157,16 +139,12 @@ def _lost_at_ends(basis: Basis, column: int, correlations: np.ndarray, stretch: 
 
 
 def _missing_wave(basis: Basis, column: int, slopes: np.ndarray) -> int:
-    """The number of the sine, in the basis or beyond, that the fit lacks most, if by more than chance; or 0.
-
-    This is a score test. With g the slope in the function's values and s a basis function, sum(g s)**2 over
-    sum((g s)**2) is about a chi-square on one degree if the data have no use for s.
-    """
+    """The number of the sine, in the basis or beyond, that the fit lacks most, if by more than chance; or 0."""
     if not basis.length_scale_is_fitted:  # The kernel then rules fast waves out, whatever the data say.
         return 0
-    rows = np.random.default_rng(0).permutation(len(basis.inputs))[:_ROWS]
+    rows = np.random.default_rng(0).permutation(len(basis.inputs))[:ROWS]
     finest = len(np.unique(basis.inputs[rows, column])) * basis.boundary[column]  # Faster sines are aliases.
-    numbers = np.arange(1, min(finest, basis.counts[column] + _FREQUENCIES)).astype(int)
+    numbers = np.arange(1, min(finest, basis.counts[column] + FREQUENCIES)).astype(int)
     if not len(numbers):
         return 0
     further, others = basis.sines(rows, column, numbers), np.ones((len(rows), 1))
@@ -174,12 +152,8 @@ def _missing_wave(basis: Basis, column: int, slopes: np.ndarray) -> int:
         if other != column:
             sines = basis.sines(rows, other, np.arange(1, basis.counts[other] + 1))
             others = (others[:, :, None] * sines[:, None]).reshape(len(rows), -1)
-    weighted = [slope[rows, None] * others for slope in slopes]
-    scores = np.nan_to_num(np.mean([(further.T @ x) ** 2 / ((further**2).T @ x**2) for x in weighted], 0))
-    # Correlated noise raises the scores of all fast sines alike, and is no wave.
-    usual = max(np.median(scores[len(scores) // 2 :]) / special.chdtri(1, 0.5), 1)
-    is_wave = scores.max() > usual * special.chdtri(1, FALSE_ALARMS / scores.size)
-    return int(numbers[scores.max(1).argmax()]) if is_wave else 0
+    found = strongest(further, others, slopes[:, rows])
+    return 0 if found is None else int(numbers[found])
 
 
 def _stretch_wanted(basis: Basis, column: int, near: _Near) -> int:

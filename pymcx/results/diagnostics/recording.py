@@ -14,6 +14,7 @@ from pymcx.results.diagnostics.evidence import Finding
 from pymcx.results.diagnostics.precision import lost_digits
 from pymcx.results.diagnostics.unkept import unkept_unknowns
 from pymcx.results.diagnostics.unvisited import invalid_states, stuck_values
+from pymcx.results.diagnostics.waves import coarse_smooths
 from pymcx.results.draws import HeldDraws
 
 # Each takes the model, its draws, and the name of each unknown's step method.
@@ -22,6 +23,7 @@ MODEL_DIAGNOSTICS: list[Callable[[Trace, HeldDraws, Mapping[str, str]], Iterator
     invalid_states,
     lost_digits,
     small_bases,
+    coarse_smooths,
     unkept_unknowns,
 ]
 
