@@ -243,9 +243,9 @@ def followed(argument: Any) -> Any:
         wide = intake.to_array(np.asarray(argument), "An operand")
         argument = wide.view(Data).with_axes(getattr(argument, "axes", None))
     if type(argument) is np.ndarray and argument.ndim:
-        return watch.coded(argument, None).view(Data).with_axes(written_axes(argument))
+        return argument.view(Data).with_axes(written_axes(argument))
     if hasattr(argument, "__array__") and (axes := intake.labelled_axes(argument)):
-        return watch.coded(np.asarray(argument), argument).view(Data).with_axes(axes)
+        return np.asarray(argument).view(Data).with_axes(axes)
     return argument
 
 
@@ -309,9 +309,7 @@ def _by_label(columns: list[tuple[Any, Data]]) -> dict[Any, Data] | None:
 def as_operand(value: Any, what: str) -> Data:
     """Numbers that the model function computes with, and their axes."""
     value = intake.familiar(value)
-    numbers = as_numbers(value, what)
-    numbers = numbers if isinstance(value, Data) else watch.coded(numbers, value)
-    numbers = watch.entering(numbers)
+    numbers = watch.entering(as_numbers(value, what))
     own = value.axes if isinstance(value, Data) else intake.labelled_axes(value)
     written = written_axes(numbers, is_listed=isinstance(value, list | tuple))
     operand: Data = numbers.view(Data).with_axes(own + written[len(own) :])
@@ -375,7 +373,7 @@ def known_key(keys: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
 def _positions(index: np.ndarray, length: int) -> np.ndarray:
     column = index.name if isinstance(index, Data) else None
     what = f"The index {column}" if column else "An index"
-    values = watch.coded(np.asarray(index), index) if index.dtype.kind in "iu" else as_numbers(index, what)
+    values = np.asarray(index) if index.dtype.kind in "iu" else as_numbers(index, what)
     gaps = np.isnan(values) | (values == _CAST_GAP)
     if gaps.any():
         raise DataError(f"{what} has a gap (NaN) at {offenders(gaps)}. Drop those rows or fill them.")

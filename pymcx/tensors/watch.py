@@ -217,31 +217,3 @@ def decided_in_graph(result: Node, operands: Sequence[Node]) -> Node:
 def _may_be_gap(node: Node) -> bool:
     is_row_of_loop = node.op is INPUT and "name" not in node.attrs
     return is_row_of_loop or (node.op is CONSTANT and bool(np.isnan(node.array).any()))
-
-
-def coded(array: np.ndarray, original: Any) -> np.ndarray:
-    """As `decided`, for what pandas may have made of a column of cfg, where pymcx could not see it.
-
-    `Categorical.codes` and `factorize` give a gap the code -1, and `get_dummies` gives it a row of zeros.
-    """
-    watch = over_user()
-    if watch is None or array.dtype.kind not in "bif":
-        return array
-    for column in watch.gapped_columns:
-        if array.shape[:1] == column.shape and _is_coding_of(column, array, getattr(original, "name", None)):
-            watch.hidden.append(column)
-            if watch.flipped:
-                array = array.copy()
-                array[pd.isna(column)] = array[pd.isna(column)] == 0
-    return array
-
-
-def _is_coding_of(column: np.ndarray, array: np.ndarray, name: Any) -> bool:
-    gaps = pd.isna(column)
-    if array.ndim == 1 and np.array_equal(array < 0, gaps) and (array[gaps] == -1).all() and not (array % 1).any():
-        return True
-    if array.ndim > 2 or array[gaps].any() or not np.isin(array, (0, 1)).all():
-        return False
-    # Each dummy marks the rows of exactly one label.
-    dummies = array.T != 0 if array.ndim == 2 else [array != 0] if name is not None else []
-    return len(dummies) > 0 and all(np.array_equal(x, column == column[x.argmax()]) for x in dummies)

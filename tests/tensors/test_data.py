@@ -613,6 +613,98 @@ def test_a_test_of_a_column_excuses_only_what_is_made_of_it(case, rows):
         regression(x, y, lambda beta, x: case(beta, x) + beta * (np.asarray(x) > 2))
 
 
+def survey():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "bmi": random.normal(27, 4, 90),
+            "smokes": random.integers(2, size=90) * 1.0,
+            "school": np.array(["low", "mid", "high"] * 30, object),
+            "date": pd.Timestamp("2020") + pd.to_timedelta(np.arange(90) * 8, "D"),
+        }
+    )
+    for number, name in enumerate(table):
+        table.loc[10 * number + 3 : 10 * number + 8, name] = None
+    return table.assign(g=np.arange(90) % 4)
+
+
+def predictors_in_a_model(make):
+    def model(cfg):
+        x = np.asarray(make(pd.DataFrame(dict(cfg))), float).reshape(90, -1)
+        mean = pm.Deterministic(x @ pm.Normal(0, 1, sample_shape=x.shape[1], name="b"), name="mean")
+        pm.Normal(mean, 1, name="y", observed=np.zeros(90))
+
+    model = pm.inline(model, **survey())
+    return model.evaluate({"b": 2.0 ** np.arange(model.variables["b"].shape[0])})["mean"]
+
+
+def in_two_steps(first, second):
+    return lambda table: second(table, first(table))
+
+
+@cases(
+    {
+        "filled with a code": lambda d: d.smokes.fillna(0),
+        "filled with -1": lambda d: d.smokes.fillna(-1),
+        "filled with the reference": lambda d: pd.get_dummies(d.school.fillna("Missing"), drop_first=True),
+        "combined": lambda d: d.bmi.combine_first(d.g) > 25,
+        "replaced": lambda d: pd.get_dummies(d.school.replace(np.nan, "unknown")),
+        "an indicator": lambda d: np.column_stack([d.school == "low", d.school == "mid", d.school.isna()]),
+        "an indicator in NumPy": lambda d: np.column_stack([d.bmi.to_numpy() > 30, d.bmi.isna()]),
+        "the mode": in_two_steps(lambda d: d.school.mode()[0], lambda d, top: pd.get_dummies(d.school.fillna(top))),
+        "frequencies": in_two_steps(lambda d: d.school.value_counts(), lambda d, n: d.school.map(n).fillna(0)),
+        "ranks": in_two_steps(lambda d: d.bmi.rank(pct=True), lambda d, ranks: ranks.fillna(0.5)),
+        "quartiles": in_two_steps(lambda d: pd.qcut(d.bmi, 4), lambda d, q: pd.get_dummies(q, dummy_na=True)),
+        "codes": in_two_steps(lambda d: pd.Categorical(d.school), lambda d, k: np.where(k.codes < 0, 3, k.codes)),
+        "whole numbers": in_two_steps(
+            lambda d: np.array([{"low": 1, "mid": 2, "high": 3}.get(x, np.nan) for x in d.school]),
+            lambda d, k: np.nan_to_num(k),
+        ),
+        "groups kept for later": in_two_steps(
+            lambda d: d.groupby("school"), lambda d, groups: d.smokes.fillna(groups.smokes.max().mean())
+        ),
+        "filled by group": lambda d: d.groupby("g").bmi.transform(lambda s: s.fillna(s.median())) > 27,
+        "filled after a choice of rows": lambda d: d[d.g >= 0].school.map({"low": 0, "mid": 1, "high": 2}).fillna(0),
+    }
+)
+def test_the_usual_ways_with_gaps_in_a_table_are_accepted(case):
+    expected = np.asarray(case(survey()), float).reshape(90, -1)
+    assert predictors_in_a_model(case) == pytest.approx(expected @ 2.0 ** np.arange(expected.shape[1]))
+
+
+@cases(
+    {
+        "coded before a fill": ("school", lambda d: pd.get_dummies(d[["g", "school"]], drop_first=True).fillna(0)),
+        "another is filled": ("school", lambda d: pd.get_dummies(d[["bmi", "school"]].fillna({"bmi": 25}))),
+        "compared before a fill": ("bmi", lambda d: (d.bmi > 30).fillna(True)),
+        "compared before grouping": ("smokes", lambda d: (d.smokes == 1).groupby(d.g).transform("mean")),
+        "compared in groups": ("bmi", lambda d: d.groupby("g").bmi.transform(lambda s: s > s.median())),
+        "bins": ("bmi", lambda d: pd.get_dummies(pd.cut(d.bmi, [0, 25, 30, 99]), drop_first=True)),
+        "quartiles": ("bmi", lambda d: pd.get_dummies(pd.qcut(d.bmi, 4), drop_first=True)),
+        "a weekday": ("date", lambda d: d.date.dt.day_of_week == 0),
+        "a month": ("date", lambda d: d.date.dt.month == 12),
+        "a fortnight": ("date", lambda d: d.date.between("2020-03-15", "2020-03-31")),
+        "another's indicator": ("bmi", lambda d: np.column_stack([d.bmi > 30, d.school.isna()])),
+    }
+)
+def test_the_usual_slips_with_gaps_in_a_table_are_refused(case):
+    with refused(pm.DataError, f"{case[0]} has"):
+        predictors_in_a_model(case[1])
+
+
+def test_pandas_own_tests_for_gaps_excuse_nothing():
+    with refused(pm.DataError, "x has nan at position 1"):
+        regression([1, None, 3], Y, lambda beta, x: beta * (pd.cut(x, [0, 2, 4], labels=["a", "b"]) == "b"))
+
+
+def test_a_missing_label_in_new_rows_is_no_reference_level():
+    def mean(beta, x):
+        return beta * pd.get_dummies(pd.Categorical(x, ["a", "b"]), drop_first=True).to_numpy()[:, 0]
+
+    with refused(pm.DataError, "position 1"):
+        pm.sample_posterior_predictive(regression(["a", "b", "a"], Y, mean), {"beta": 2}, {"x": ["b", None]})
+
+
 def test_an_imputed_outcome_is_no_value_as_its_own_lag():
     with refused(pm.DataError, "y has nan at position 1"):
         pm.inline(lambda cfg: pm.Normal(np.asarray(cfg.y)[:-1] > 1, 1, name="z", observed=cfg.y[1:]), y=[1, None, 3, 2])

@@ -10,6 +10,7 @@ from pymcx.distributions.variable import Stochastic, Variable
 from pymcx.errors import DataError, Error, MismatchError, ModelError, has, offenders
 from pymcx.graph.evaluation import evaluate
 from pymcx.graph.node import CONSTANT, Node, descendants, unknowns, walk
+from pymcx.graph.ops import shapes
 from pymcx.model.config import leaves
 from pymcx.model.probes import named_points
 from pymcx.model.trace import Trace
@@ -165,7 +166,7 @@ def _check_one(trace: Trace, name: str, part: str, node: Node, may_be_infinite: 
 
 def check_decisions(trace: Trace, run_flipped: Callable[[], Trace]) -> None:
     """Refuses a gap whose verdict in a comparison changes the model. See `tensors.watch`."""
-    if not trace.watch.hidden:
+    if all(have_own_effect(trace, np.asarray(pd.isna(x))) for x in {id(x): x for x in trace.watch.hidden}.values()):
         return
     try:
         other = run_flipped()
@@ -182,6 +183,19 @@ def check_decisions(trace: Trace, run_flipped: Callable[[], Trace]) -> None:
         f"hide it: {blamed}. {FILL_GAPS} To choose their verdict, use np.isnan, or pd.isna for labels.",
         source,
     )
+
+
+def have_own_effect(trace: Trace, gaps: np.ndarray) -> bool:
+    """Whether an indicator of just these rows multiplies an unknown, which then takes up whatever they count as."""
+    if gaps.ndim != 1:
+        return False
+    for node in walk(trace.resolve(term) for term in trace.terms.values()):
+        if node.op.traits.linearity == "product" and node.value is None:
+            known = (shapes.unbroadcast(x).value for x in node.inputs)
+            tables = (x.reshape(len(x), -1) for x in known if x is not None and x.shape[:1] == gaps.shape)
+            if any((table == gaps[:, None]).all(0).any() for table in tables):
+                return True
+    return False
 
 
 def differs(trace: Trace, other: Trace, variable: Variable) -> bool:

@@ -10,8 +10,12 @@ from typing import NamedTuple
 # The names by which Python, NumPy, pandas, polars and scikit-learn test for gaps, fill them or skip them.
 ABOUT_GAPS = re.compile(
     r"(is|not|fill|drop|skip)_?na[nt]?$|^nan.|_nan?$|(^|_)na_|null|finite|interpolate|^[fb]fill$|masked|Imputer"
-    r"|^fmax$|^fmin$|^groupby$|^pivot_table$|^isinstance$"
+    r"|^fmax$|^fmin$|^groupby$|^pivot_table$|^isinstance$|^combine_first$|coalesce"
 )
+PANDAS_TESTS = ("fillna", "dropna", "isna", "isnull", "notna", "notnull", "ffill", "bfill", "interpolate", "groupby")
+# The usual ways for a gap to become a value: a comparison, these names, or a function that is made on the spot.
+_HIDING = ("get_dummies", "isin", "between", "codes", "factorize")
+_GAPS = ("nan", "NA", "NaT")
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _LAZY = ("map", "filter")  # These run a test only within the call that takes their result.
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
@@ -28,6 +32,7 @@ class Expression(NamedTuple):
     variables: tuple[str, ...]
     words: frozenset[str]
     is_about_codes: bool  # It is a test for gaps only if its variable holds pandas' codes, in which a gap is -1.
+    is_left_to_pandas: bool  # Only its calls of pandas may see the gaps, since the rest of it could hide some.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -39,9 +44,9 @@ def about_gaps(code: CodeType) -> tuple[Expression, ...]:
     for place, step in enumerate(steps):
         is_identity = step.opname == "IS_OP" or step.opname.endswith("_NONE")
         is_comparison = step.opname == "COMPARE_OP" and _compares_for_gaps(steps[starts[place] : place])
-        if is_identity or is_comparison or _compares_codes(steps[starts[place] : place + 1]):
+        if is_identity or is_comparison or _tests_a_code(steps[starts[place] : place + 1]):
             spans.add((starts[place], place))
-        elif _names_a_test(code, step):
+        elif _names_a_test(code, step) or (step.argval in _GAPS and "replace" in code.co_names):
             around = (starts[end] for end in calls if starts[end] <= place < end)
             start = next((x for x in around if steps[x].argval not in _LAZY), None)
             if start is not None:
@@ -108,13 +113,25 @@ def _compares_for_gaps(operands: Sequence[dis.Instruction]) -> bool:
     return read[: len(read) // 2] == read[len(read) // 2 :] or read[-1] == ("LOAD_CONST", None)
 
 
-def _compares_codes(steps: Sequence[dis.Instruction]) -> bool:
-    if len(steps) != 3 or steps[2].opname != "COMPARE_OP" or not steps[0].opname.startswith(_VARIABLES):
+def _tests_a_code(steps: Sequence[dis.Instruction]) -> bool:
+    """Whether it asks if a variable, or an attribute named `codes`, is -1."""
+    if len(steps) < 3 or steps[-1].opname != "COMPARE_OP":
         return False
-    return (steps[2].argval, steps[1].argval) in (("<", 0), (">=", 0), ("==", -1), ("!=", -1), (">", -1))
+    is_codes = steps[0].opname.startswith(_VARIABLES) if len(steps) == 3 else steps[-3].argval == "codes"
+    return is_codes and (steps[-1].argval, steps[-2].argval) in (("<", 0), (">=", 0), ("==", -1), ("!=", -1), (">", -1))
 
 
 def _expression(code: CodeType, steps: Sequence[dis.Instruction]) -> Expression:
     variables = {name: None for x in steps if x.opname.startswith(_VARIABLES) for name in _words(code, x)}
     words = frozenset(word for x in steps for word in _words(code, x))
-    return Expression(steps[0].offset, steps[-1].offset, tuple(variables), words, _compares_codes(steps))
+    is_about_codes = len(steps) == 3 and _tests_a_code(steps)
+    return Expression(steps[0].offset, steps[-1].offset, tuple(variables), words, is_about_codes, _may_hide(steps))
+
+
+def _may_hide(steps: Sequence[dis.Instruction]) -> bool:
+    """Whether it is a chain of pandas' methods in which a gap could escape the test, or count as a value before it."""
+    methods = [x.argval for x in steps[2:] if x.opname in _ATTRIBUTES] + [steps[1].argval] * (steps[0].argval != "pd")
+    if steps[-1].opname not in _CALLS or not any(name in PANDAS_TESTS for name in methods):
+        return False
+    is_for_some_columns = "fillna" in methods and any(x.opname.endswith("_MAP") for x in steps)
+    return is_for_some_columns or any(x.opname in ("COMPARE_OP", "MAKE_FUNCTION") or x.argval in _HIDING for x in steps)

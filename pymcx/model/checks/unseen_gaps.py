@@ -17,7 +17,7 @@ import pandas as pd
 
 from pymcx.distributions.variable import Variable
 from pymcx.errors import DataError, has
-from pymcx.model.checks.data import FILL_GAPS, differs
+from pymcx.model.checks.data import FILL_GAPS, differs, have_own_effect
 from pymcx.model.checks.gap_tests import GapTests
 from pymcx.model.config import Config, ReadOnly, leaves
 from pymcx.model.trace import Trace
@@ -27,7 +27,7 @@ from pymcx.tensors.intake import is_array_like
 Run = Callable[[Config, Mapping[str, Any]], Trace]  # It runs the function on another cfg, with further observations.
 _MOST_CODES = 12  # Each value of a column with so few is tried, as a test of equality tells them all apart.
 _FEWEST_TRIALS = 3  # Each gap gets several fillings, since one may happen to be what the gap counts as.
-_THROUGH_CALENDAR = np.arange(1, 4) * np.timedelta64(93, "D")  # These reach each season, and a weekend.
+_THROUGH_CALENDAR = np.arange(1, 13) * np.timedelta64(31 * 24 + 2, "h")  # These reach each month and weekday.
 
 
 def check(trace: Trace, run: Run) -> None:
@@ -48,11 +48,11 @@ def check(trace: Trace, run: Run) -> None:
     if len(gapped) > 1 and trials.screened(list(gapped.values())) is _Outcome.SAME:
         return
     for name, column in gapped.items():
-        if (variable := trials.reached_by(column)) is not None:
+        if not have_own_effect(trace, column.gaps) and (variable := trials.reached_by(column)) is not None:
             raise DataError(
                 f"A gap reaches {variable.name!r} as if it were an ordinary value: {name} "
-                f"{has(column.gaps, np.asarray(column.data))}. {FILL_GAPS} To choose what a gap means, test for it "
-                "there with np.isnan, or pd.isna for labels.",
+                f"{has(column.gaps, np.asarray(column.data))}. {FILL_GAPS} To choose what a gap means, say so "
+                "wherever the column is compared or coded, as in np.where(pd.isna(x), 0, x > 30).",
                 variable.source,
             )
 
@@ -91,6 +91,11 @@ class _Column:
     def also_try(self, literals: list[Any]) -> None:
         """Among many values, those that the function spells out are the ones that it may test for equality."""
         named = self._distinct[pd.Index(self._distinct).astype(object).isin(literals)]
+        if self.data.dtype.kind == "M":
+            dates = pd.to_datetime(
+                [x for x in literals if isinstance(x, str)], errors="coerce", format="ISO8601", utc=True
+            )
+            named = dates.dropna().tz_localize(None).to_numpy(self.data.dtype)
         self.fillings = pd.unique(np.concatenate([self.fillings, named]))
 
     def filled(self, numbers: Any) -> np.ndarray:

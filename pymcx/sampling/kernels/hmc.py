@@ -76,7 +76,7 @@ class Hamiltonian:
     """HMC with a trajectory of a jittered length.
 
     It is written out because TFP's integrator asks for the density at every leapfrog step, which can take twice
-    as long as the `gradient` alone. With None for that, every step calls `evaluate`, so the model is compiled once, not twice.
+    as long as the `gradient` alone. With None for that, every step calls `evaluate`, and the model is compiled once.
 
     `slack` is the error in the energy that is forgiven, as a share of the rise in log density. The kernel is exact
     only where it is zero.
