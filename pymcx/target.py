@@ -82,6 +82,8 @@ class Recentring:
     neutral: np.ndarray  # Under these factors, every recentred variable is non-centred.
     fitted: Fitting
     mixes: bool  # Whether a change of the factors mixes entries of the position, and does not just rescale each.
+    # Given draws in centred form and the factors, it gives these with the bends that suit the spreads, if any has one.
+    bent: Callable[[np.ndarray, np.ndarray], np.ndarray] | None
 
 
 class StartingPoints(Protocol):
@@ -146,6 +148,11 @@ class Target:
     def scales(self) -> np.ndarray:
         """The entries of the position that belong to variables which are scales."""
         return np.r_[(*(place.span for place in self.coordinates if place.is_scale), slice(0))].astype(int)
+
+    @property
+    def is_recentred(self) -> bool:
+        """Whether the factors recentre any variable. They may only bend a spread."""
+        return self.recentring is not None and self.recentring.size > 0
 
     @property
     def no_factors(self) -> np.ndarray:

@@ -114,7 +114,7 @@ class _Fitted(NamedTuple):
 
 def _fit(density: Density, method: str, generator: np.random.Generator, init: Mapping[str, Any] | None) -> _Fitted:
     dense, findings = method != "advi", []
-    rough = rough_fit(density, density.starts(generator, init), generator) if density.target.recentring else None
+    rough = rough_fit(density, density.starts(generator, init), generator) if density.target.is_recentred else None
 
     def next_starts() -> np.ndarray:
         starts = density.starts(generator, init)

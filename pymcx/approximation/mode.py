@@ -77,7 +77,7 @@ def _candidates(density: Density, ascents: list[Ascent]) -> list[Ascent]:
 
     So with recentring only those that converged count, beside the very first, which the caller starts in the bulk.
     """
-    return [ascent for ascent in ascents if ascent.converged or not density.target.recentring]
+    return [ascent for ascent in ascents if ascent.converged or not density.target.is_recentred]
 
 
 def _rivals(density: Density, top: Ascent, ascents: list[Ascent]) -> list[Ascent]:

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import pymcx as pm
 from pymcx.sampling.adaptation import metric, trajectory
@@ -14,6 +14,27 @@ from tests.helpers.monte_carlo import assert_mean, assert_moments, posterior
 def leapfrog_steps(fit):
     """Of an average transition. A draw may be several."""
     return fit["sample_stats"]["n_steps"].sum() / fit["posterior"].attrs["proposals"]
+
+
+@pytest.mark.parametrize("prior", ["HalfCauchy", "HalfNormal"])
+@pytest.mark.parametrize("groups", [3, 60])
+def test_a_spread_that_may_be_zero_is_right_in_both_tails(prior, groups):
+    y = stats.norm.ppf((np.arange(groups) + 0.5) / groups) * 1.1
+
+    @pm.inline(y=y)
+    def model(cfg):
+        effects = pm.Normal(0, getattr(pm, prior)(25, name="spread"), sample_shape=groups, name="effects")
+        pm.Normal(effects, 1, name="y", observed=cfg.y)
+
+    grid = np.geomspace(1e-6, 1e5, 20001)
+    density = getattr(stats, prior.lower().replace("normal", "norm")).logpdf(grid, scale=25) + np.log(grid)
+    density += stats.norm.logpdf(y[:, None], scale=np.hypot(grid, 1)).sum(0)
+    below = np.cumsum(special.softmax(density))
+    fit = pm.sample(model, seed=1)
+    for share in (0.02, 0.5, 0.98):
+        assert_mean(posterior(fit)["spread"] < np.interp(share, below, grid), share, slack=0.001)
+    if groups == 60:  # On the log scale, a draw takes from 10 to 40 steps.
+        assert fit["sample_stats"]["n_steps"].mean() < 10
 
 
 def test_neals_funnel():

@@ -10,7 +10,7 @@ import numpy as np
 from pymcx.distributions.centring import Centring
 from pymcx.distributions.multivariate.centring import LocationFactor
 from pymcx.distributions.supports import Interval, Support
-from pymcx.distributions.univariate.spreads import support_as_spread
+from pymcx.distributions.univariate.spreads import bent, can_bend, support_as_spread
 from pymcx.distributions.univariate.truncated_centring import TruncatedCentring
 from pymcx.distributions.variable import Stochastic
 from pymcx.graph.node import Node, Substitution, placeholder, unknowns
@@ -25,6 +25,7 @@ from pymcx.tensors.value import Value
 
 DEEPEST_NESTING = 200  # Each level of recentred variables is compiled apart, so a longer chain of them is left centred.
 SHORT_ROW = 8  # The first stages have too few points to fit a precision matrix to a longer row.
+FEW_SPREADS = 32  # More are the local scales of a shrinkage prior, for which a bend would slow every gradient.
 LARGE_EVENT = 48  # The dense metric copes with the fixed correlations of an event of up to so many entries.
 
 
@@ -59,6 +60,16 @@ def _in_long_chains(trace: Trace) -> set[str]:
     return {name for name, variable in trace.latents.items() if variable.node in chained}
 
 
+def _competing_scales(trace: Trace, scales: set[Node]) -> set[Node]:
+    """Those that share a series or a process with another. The data may then give all the variance to that one."""
+    found: set[Node] = set()
+    for variable in trace.stochastics.values():
+        if scales and variable.dist.event_shape:
+            own = scales & set(unknowns(trace.resolve(x.node) for x, _ in variable.dist.parameters().values()))
+            found |= own if sum(x.size for x in own) > 1 else set()
+    return found
+
+
 class Layout:
     """The sampled variables along the position, those with a gradient first.
 
@@ -70,6 +81,7 @@ class Layout:
         ties: Those of them that the data tie to others, entry by entry.
         extras: Where the factors hold a variable's couplings to its partners, or a precision matrix for each row.
         spreads: The unknowns that set the spread of a recentred variable.
+        bending: The spreads whose transform warm-up may bend. The place of each one's precision has the sharpness.
     """
 
     def __init__(self, trace: Trace, plan: Plan, recentre: bool) -> None:
@@ -108,10 +120,14 @@ class Layout:
             if free.variable.node in self.spreads and not free.centring and plan.methods[name].role is Role.GRADIENT:
                 with trace.working_on(free.variable):
                     self.free[name] = dataclasses.replace(free, support=support_as_spread(free.variable.dist))
+        bendable = [x for x in self.free.values() if recentre and not x.centring and can_bend(x.support)]
+        bendable = [x for x in bendable if x.span.stop <= self.smooth and 0 < x.node.size <= FEW_SPREADS]
+        wanted = self.spreads | _competing_scales(trace, {x.variable.node for x in bendable})
+        self.bending = [x for x in bendable if x.variable.node in wanted]
         self._lay_out_factors()
 
     def _lay_out_factors(self) -> None:
-        end = 2 * self.smooth if self.recentred or self.joint else 0
+        end = 2 * self.smooth if self.recentred or self.joint or self.bending else 0
         self.extras: dict[str, slice] = {}
         for free in self.recentred:
             name, shape = free.variable.name, free.node.shape
@@ -157,6 +173,10 @@ class Layout:
                 shift -= shapes.row(shapes.reshape(extra, (len(tie.partners), *shape)), number) * partner
             return Value(precision * ew.square(tie.gain)), Value(shift * tie.gain)
         return Value(shapes.reshape(extra, (*shape, shape[-1])) if extra.size else precision), Value(shift)
+
+    def tuned_support(self, free: Free) -> Support:
+        """The support of a variable, with any bend that warm-up has chosen for its transform."""
+        return bent(free.support, Value(free.within(self.factors))) if free in self.bending else free.support
 
     def on_position(self) -> Substitution:
         """Puts each variable's free coordinates in terms of the one position vector."""
@@ -206,7 +226,7 @@ class Layout:
         if free.centring:
             x, density = free.centring.forward(Value(free.node), *self.factor(free))
             return free.support.constrain(x)[0], [density.node, ew.where(dist.is_valid().node, 0.0, -math.inf)]
-        value, log_jacobian = free.support.constrain(Value(free.node))
+        value, log_jacobian = self.tuned_support(free).constrain(Value(free.node))
         in_support = not free.support.discrete and self.plan.methods[free.variable.name].proposal_sd is None
         prior = dist.log_prob(free.variable, in_support).node
         return value, [prior, log_jacobian.node] if jacobian else [prior]

@@ -14,6 +14,7 @@ import numpy as np
 from pymcx.compiler.simplify import Simplifier
 from pymcx.compiler.sums import rewrite_sum
 from pymcx.distributions.centring import LocationScale
+from pymcx.distributions.univariate.spreads import sharpness_for
 from pymcx.graph.evaluation import Mapper
 from pymcx.graph.gradient import gradients
 from pymcx.graph.node import Node, Substitution, placeholder, unknowns
@@ -50,6 +51,10 @@ def recentring_of(layout: Layout, resolve: Substitution) -> Recentring | None:
         carried = gradients([back], [stand_in], [rest])[0]
         centred[name], slopes[name] = resolve(x.node), resolve(Substitution({stand_in: x.node})(carried))
         inverse[name] = from_centred(Substitution({stand_in: free.node})(back))
+    for free in layout.bending:
+        name, tuned = free.variable.name, layout.tuned_support(free)
+        centred[name] = free.support.unconstrain(tuned.constrain(Value(free.node))[0]).node
+        inverse[name] = tuned.unconstrain(free.support.constrain(Value(free.node))[0]).node
     if joint := layout.joint:
         centred |= {name: resolve(x) for name, x in layout.joint_values.items()}
         inverse |= zip(joint.names, map(from_centred, joint.inverse(_standardised(layout, joint))), strict=True)
@@ -66,7 +71,21 @@ def recentring_of(layout: Layout, resolve: Substitution) -> Recentring | None:
         neutral=layout.neutral,
         fitted=_Fitter(layout, lambda node: place(from_centred(node))),
         mixes=joint is not None,
+        bent=_bending(layout) if layout.bending else None,
     )
+
+
+def _bending(layout: Layout) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """`Recentring.bent`."""
+    values = layout.join([free.support.constrain(Value(free.node))[0].node for free in layout.bending])
+    spreads, entries = Mapper([layout.position], [layout.on_position()(values)]), _entries(layout.bending)
+
+    def bent(centred: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        factors = factors.copy()
+        factors[entries] = sharpness_for(spreads(centred)[0])
+        return factors
+
+    return bent
 
 
 def _entries(variables: Iterable[Free]) -> np.ndarray:

@@ -20,13 +20,15 @@ FAR_OUT = 10.0  # No draw of a standard normal is this large.
 def adapt(block: Block, window: Window) -> Sequence[Stage]:
     """Moves the chains and the metric to the new coordinates, and asks for another stage if those differ much."""
     target, tuning, width = window.target, block.tuning, len(window.chains)
-    if not (window.stage.recentre and target.recentring):
+    if not (window.stage.recentre and target.recentring and (target.is_recentred or window.is_stationary)):
         return ()
     (draws, gradients), entries = window.points, target.recentring.entries
     points = np.hstack([draws, block.state.position]), np.hstack([gradients, block.state.gradient])
     centred, slopes = target.centred_and_slopes(*points, tuning.factors)
     chains = int(window.chains.sum())
     factors = target.recentring.fitted(centred[:, :-width], slopes[:, :-width], tuning.factors, chains)
+    if target.recentring.bent and window.is_stationary:
+        factors = target.recentring.bent(centred[:, :-width], factors)
     (moved,) = target.from_centred(centred, factors)
     if not np.isfinite(moved[:, -width:]).all():
         return ()
