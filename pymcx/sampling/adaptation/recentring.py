@@ -40,7 +40,8 @@ def adapt(block: Block, window: Window) -> Sequence[Stage]:
         _learn_anew(block, window, moved[:, :-width])
     if len(entries):
         _bring_in_outliers(block, window, entries)
-    is_unsettled = np.abs(np.log(change if target.recentring.mixes else change[entries])).mean() > SETTLED
+    recentred = change if target.recentring.mixes else change[entries]
+    is_unsettled = target.is_recentred and np.abs(np.log(recentred)).mean() > SETTLED
     return [RECENTRE] if is_unsettled and not block.schedule[0].recentre else ()
 
 
