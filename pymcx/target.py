@@ -82,8 +82,8 @@ class Recentring:
     neutral: np.ndarray  # Under these factors, every recentred variable is non-centred.
     fitted: Fitting
     mixes: bool  # Whether a change of the factors mixes entries of the position, and does not just rescale each.
-    # Given draws in centred form and the factors, it gives these with the bends that suit the spreads, if any has one.
-    bent: Callable[[np.ndarray, np.ndarray], np.ndarray] | None
+    # Given draws in centred form and the factors, it gives these with the skews of the scales, if there are any.
+    unskewed: Callable[[np.ndarray, np.ndarray], np.ndarray] | None
 
 
 class StartingPoints(Protocol):
@@ -151,7 +151,7 @@ class Target:
 
     @property
     def is_recentred(self) -> bool:
-        """Whether the factors recentre any variable. They may only bend a spread."""
+        """Whether the factors recentre any variable. They may only hold the skews of scales."""
         return self.recentring is not None and self.recentring.size > 0
 
     @property

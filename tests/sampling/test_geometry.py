@@ -1,6 +1,7 @@
 """Hard targets: each is sampled rightly at the defaults, or else warned of."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -35,6 +36,23 @@ def test_a_spread_that_may_be_zero_is_right_in_both_tails(prior, groups):
         assert_mean(posterior(fit)["spread"] < np.interp(share, below, grid), share, slack=0.001)
     if groups == 60:  # On the log scale, a draw takes from 10 to 40 steps.
         assert fit["sample_stats"]["n_steps"].mean() < 10
+
+
+def test_a_spread_keeps_an_upper_tail_that_warm_up_may_not_see():
+    @pm.inline
+    def model(cfg):
+        spread = pm.Mixture([0.5, 0.5], pm.HalfNormal([0.5, 100]), name="spread")
+        pm.Normal(pm.Normal(0, spread, name="effect"), 1, observed=0.5, name="y")
+
+    grid = np.linspace(0, 1000, 200_001)
+    density = stats.halfnorm.pdf(grid, scale=[[0.5], [100]]).sum(0) * stats.norm.pdf(0.5, scale=np.hypot(grid, 1))
+    exact = density[grid > 20].sum() / density.sum()
+    with warnings.catch_warnings(
+        action="ignore", category=pm.ConvergenceWarning
+    ):  # Some seeds visit the tail too rarely.
+        shares = np.array([(posterior(pm.sample(model, seed=seed))["spread"] > 20).mean() for seed in range(12)])
+    assert shares.min() > exact / 10
+    assert abs(shares.mean() - exact) < 5 * shares.std() / np.sqrt(len(shares) - 1)
 
 
 def test_neals_funnel():

@@ -1,16 +1,11 @@
-"""The transform for the spread of a hierarchy or a series: the log for small values, and linear beyond a bend.
+"""The transform for the spread of a hierarchy, where its prior has a normal tail.
 
-Few groups say little against a large spread, and truncated ones next to nothing, so the posterior reaches the prior's
-tail. On the log scale a normal tail is a wall whose curvature grows exponentially, and a step size that suits the bulk
-diverges there. So the transform bends where such a prior's tail begins.
-
-The data make such a wall too. If they also allow a spread of zero, its log has a long tail on the other side, which
-small steps explore slowly. So warm-up moves the bend down until the draws are about symmetric.
+Few groups say little against a large spread, and truncated ones next to nothing, so the posterior reaches that tail.
+On the log scale the tail is a wall whose curvature grows exponentially, and a step size that suits the bulk diverges
+there. So the transform is the log for small values, and is linear in the prior's tail.
 """
 
 from dataclasses import dataclass
-
-import numpy as np
 
 from pymcx.distributions import supports
 from pymcx.distributions.base import Distribution
@@ -22,10 +17,6 @@ from pymcx.tensors import math as pm_math
 from pymcx.tensors.value import Value
 
 BEND = 2.0  # In sds of the prior. Most of its mass stays on the log scale, which suits a spread that the data fix.
-NO_BEND = 1e40  # No spread is so large.
-# The bends that are tried, as multiples of the mean. Beyond the first, a bend would change nothing.
-_TRIED = 2.0 ** np.arange(4, -3.5, -0.5)
-_CAUTION = 2.0  # The draws may not show a heavy tail, which the log suits better. So the bend is put so much higher.
 
 
 @dataclass(eq=False, kw_only=True)
@@ -54,30 +45,3 @@ def support_as_spread(dist: Distribution) -> supports.Support:
     if bend.known is None or not f.isfinite(bend).node.array.all():
         return support
     return _BentHalfLine(low, closed=vars(support).get("closed", True), bend=bend)
-
-
-def can_bend(support: supports.Support) -> bool:
-    """Whether it is the numbers from zero up, with the log or a bent log for its transform."""
-    low, high = support.ends
-    return (
-        type(support) in (supports.Interval, _BentHalfLine) and high is None and low is not None and low.node.equals(0)
-    )
-
-
-def bent(support: supports.Support, sharpness: Value) -> supports.Support:
-    """A support that `can_bend`, with `sharpness` added to the reciprocal of its bend."""
-    usual = support.bend if isinstance(support, _BentHalfLine) else NO_BEND
-    return _BentHalfLine(0.0, closed=vars(support)["closed"], bend=1 / (1 / usual + abs(sharpness)))
-
-
-def sharpness_for(draws: np.ndarray) -> np.ndarray:
-    """For each row of a spread's draws, from the highest bend under which they have no long tail towards zero."""
-    bends = draws.mean(1) * _TRIED[:, None]
-    rise = draws / bends[..., None]
-    free = rise + np.log(-np.expm1(-rise))
-    is_enough = ((free - free.mean(-1, keepdims=True)) ** 3).sum(-1) >= 0
-    is_enough[-1] = True
-    chosen = bends[is_enough.argmax(0), np.arange(len(draws))]
-    return np.asarray(
-        np.where(is_enough[0] | ~(np.isfinite(free).all((0, 2)) & (chosen > 0)), 0, 1 / (_CAUTION * chosen))
-    )

@@ -10,7 +10,7 @@ import numpy as np
 from pymcx.distributions.centring import Centring
 from pymcx.distributions.multivariate.centring import LocationFactor
 from pymcx.distributions.supports import Interval, Support
-from pymcx.distributions.univariate.spreads import bent, can_bend, support_as_spread
+from pymcx.distributions.univariate.spreads import support_as_spread
 from pymcx.distributions.univariate.truncated_centring import TruncatedCentring
 from pymcx.distributions.variable import Stochastic
 from pymcx.graph.node import Node, Substitution, placeholder, unknowns
@@ -19,13 +19,14 @@ from pymcx.graph.ops import shapes
 from pymcx.model.target.gaussians import ONE, choose_joint, choose_ties, find_gaussians, noise_scale, with_ancestors
 from pymcx.model.target.joint import Joint
 from pymcx.model.target.plan import Plan
+from pymcx.model.target.skewing import skewed
 from pymcx.model.trace import Trace
 from pymcx.target import Role
 from pymcx.tensors.value import Value
 
 DEEPEST_NESTING = 200  # Each level of recentred variables is compiled apart, so a longer chain of them is left centred.
 SHORT_ROW = 8  # The first stages have too few points to fit a precision matrix to a longer row.
-FEW_SPREADS = 32  # More are the local scales of a shrinkage prior, for which a bend would slow every gradient.
+FEW_SPREADS = 32  # More are the local scales of a shrinkage prior, for which skewing would slow every gradient.
 LARGE_EVENT = 48  # The dense metric copes with the fixed correlations of an event of up to so many entries.
 
 
@@ -81,7 +82,7 @@ class Layout:
         ties: Those of them that the data tie to others, entry by entry.
         extras: Where the factors hold a variable's couplings to its partners, or a precision matrix for each row.
         spreads: The unknowns that set the spread of a recentred variable.
-        bending: The spreads whose transform warm-up may bend. The place of each one's precision has the sharpness.
+        skewing: The scales whose skew warm-up takes out. The places of a precision and a shift hold its size and centre.
     """
 
     def __init__(self, trace: Trace, plan: Plan, recentre: bool) -> None:
@@ -120,14 +121,19 @@ class Layout:
             if free.variable.node in self.spreads and not free.centring and plan.methods[name].role is Role.GRADIENT:
                 with trace.working_on(free.variable):
                     self.free[name] = dataclasses.replace(free, support=support_as_spread(free.variable.dist))
-        bendable = [x for x in self.free.values() if recentre and not x.centring and can_bend(x.support)]
-        bendable = [x for x in bendable if x.span.stop <= self.smooth and 0 < x.node.size <= FEW_SPREADS]
-        wanted = self.spreads | _competing_scales(trace, {x.variable.node for x in bendable})
-        self.bending = [x for x in bendable if x.variable.node in wanted]
+        self.skewing = self._scales() if recentre else []
         self._lay_out_factors()
 
+    def _scales(self) -> list[Free]:
+        """The spreads and the competing scales, of those that have a lower bound and move by their gradient."""
+        few = [x for x in self.free.values() if x.span.stop <= self.smooth and 0 < x.node.size <= FEW_SPREADS]
+        bounded = [x for x in few if not x.centring and isinstance(x.support, Interval) and x.support.low is not None]
+        positive = {x.variable.node for x in bounded if x.support.ends[1] is None}
+        wanted = self.spreads | _competing_scales(self.trace, positive)
+        return [x for x in bounded if x.variable.node in wanted]
+
     def _lay_out_factors(self) -> None:
-        end = 2 * self.smooth if self.recentred or self.joint or self.bending else 0
+        end = 2 * self.smooth if self.recentred or self.joint or self.skewing else 0
         self.extras: dict[str, slice] = {}
         for free in self.recentred:
             name, shape = free.variable.name, free.node.shape
@@ -174,9 +180,10 @@ class Layout:
             return Value(precision * ew.square(tie.gain)), Value(shift * tie.gain)
         return Value(shapes.reshape(extra, (*shape, shape[-1])) if extra.size else precision), Value(shift)
 
-    def tuned_support(self, free: Free) -> Support:
-        """The support of a variable, with any bend that warm-up has chosen for its transform."""
-        return bent(free.support, Value(free.within(self.factors))) if free in self.bending else free.support
+    def skew(self, free: Free) -> tuple[Value, Value]:
+        """The size and the centre of the skew that warm-up has found in a scale."""
+        centres = shapes.section(self.factors, 0, self.smooth, 2 * self.smooth)
+        return Value(free.within(self.factors)), Value(free.within(centres))
 
     def on_position(self) -> Substitution:
         """Puts each variable's free coordinates in terms of the one position vector."""
@@ -226,7 +233,8 @@ class Layout:
         if free.centring:
             x, density = free.centring.forward(Value(free.node), *self.factor(free))
             return free.support.constrain(x)[0], [density.node, ew.where(dist.is_valid().node, 0.0, -math.inf)]
-        value, log_jacobian = self.tuned_support(free).constrain(Value(free.node))
+        usual, log_slope = skewed(Value(free.node), *self.skew(free)) if free in self.skewing else (Value(free.node), 0)
+        value, log_jacobian = free.support.constrain(usual)
         in_support = not free.support.discrete and self.plan.methods[free.variable.name].proposal_sd is None
         prior = dist.log_prob(free.variable, in_support).node
-        return value, [prior, log_jacobian.node] if jacobian else [prior]
+        return value, [prior, (log_jacobian + log_slope).node] if jacobian else [prior]

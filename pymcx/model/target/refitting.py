@@ -14,7 +14,6 @@ import numpy as np
 from pymcx.compiler.simplify import Simplifier
 from pymcx.compiler.sums import rewrite_sum
 from pymcx.distributions.centring import LocationScale
-from pymcx.distributions.univariate.spreads import sharpness_for
 from pymcx.graph.evaluation import Mapper
 from pymcx.graph.gradient import gradients
 from pymcx.graph.node import Node, Substitution, placeholder, unknowns
@@ -23,6 +22,7 @@ from pymcx.graph.ops import shapes
 from pymcx.model.target.elimination import JointFactor, eliminate
 from pymcx.model.target.joint import Joint
 from pymcx.model.target.layout import Free, Layout
+from pymcx.model.target.skewing import fitted_skew, skewed
 from pymcx.target import Recentring
 from pymcx.tensors.value import Value
 
@@ -51,10 +51,9 @@ def recentring_of(layout: Layout, resolve: Substitution) -> Recentring | None:
         carried = gradients([back], [stand_in], [rest])[0]
         centred[name], slopes[name] = resolve(x.node), resolve(Substitution({stand_in: x.node})(carried))
         inverse[name] = from_centred(Substitution({stand_in: free.node})(back))
-    for free in layout.bending:
-        name, tuned = free.variable.name, layout.tuned_support(free)
-        centred[name] = free.support.unconstrain(tuned.constrain(Value(free.node))[0]).node
-        inverse[name] = tuned.unconstrain(free.support.constrain(Value(free.node))[0]).node
+    for free in layout.skewing:
+        name, (skew, centre) = free.variable.name, layout.skew(free)
+        centred[name], inverse[name] = (skewed(Value(free.node), x, centre)[0].node for x in (skew, -skew))
     if joint := layout.joint:
         centred |= {name: resolve(x) for name, x in layout.joint_values.items()}
         inverse |= zip(joint.names, map(from_centred, joint.inverse(_standardised(layout, joint))), strict=True)
@@ -71,21 +70,15 @@ def recentring_of(layout: Layout, resolve: Substitution) -> Recentring | None:
         neutral=layout.neutral,
         fitted=_Fitter(layout, lambda node: place(from_centred(node))),
         mixes=joint is not None,
-        bent=_bending(layout) if layout.bending else None,
+        unskewed=functools.partial(_unskewed, layout) if layout.skewing else None,
     )
 
 
-def _bending(layout: Layout) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """`Recentring.bent`."""
-    values = layout.join([free.support.constrain(Value(free.node))[0].node for free in layout.bending])
-    spreads, entries = Mapper([layout.position], [layout.on_position()(values)]), _entries(layout.bending)
-
-    def bent(centred: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        factors = factors.copy()
-        factors[entries] = sharpness_for(spreads(centred)[0])
-        return factors
-
-    return bent
+def _unskewed(layout: Layout, centred: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """`Recentring.unskewed`."""
+    factors, entries = factors.copy(), _entries(layout.skewing)
+    factors[entries], factors[layout.smooth + entries] = fitted_skew(centred[entries])
+    return factors
 
 
 def _entries(variables: Iterable[Free]) -> np.ndarray:

@@ -27,8 +27,8 @@ def adapt(block: Block, window: Window) -> Sequence[Stage]:
     centred, slopes = target.centred_and_slopes(*points, tuning.factors)
     chains = int(window.chains.sum())
     factors = target.recentring.fitted(centred[:, :-width], slopes[:, :-width], tuning.factors, chains)
-    if target.recentring.bent and window.is_stationary:
-        factors = target.recentring.bent(centred[:, :-width], factors)
+    if target.recentring.unskewed and window.is_stationary:
+        factors = target.recentring.unskewed(centred[:, :-width], factors)
     (moved,) = target.from_centred(centred, factors)
     if not np.isfinite(moved[:, -width:]).all():
         return ()

@@ -29,10 +29,8 @@ class TemperedRunner(Runner):
     """An ordinary warm-up finds the coordinates and the first modes. Then each chain gets its ladder."""
 
     def __init__(self, target: Target, settings: Settings, cores: int | None = None) -> None:
-        if (
-            target.recentring
-        ):  # A bend that suits the posterior would stretch the hot rungs, which are as wide as the prior.
-            target = dataclasses.replace(target, recentring=dataclasses.replace(target.recentring, bent=None))
+        if target.recentring:  # The hot rungs are as wide as the prior, and do not share the posterior's skew.
+            target = dataclasses.replace(target, recentring=dataclasses.replace(target.recentring, unskewed=None))
         super().__init__(target, settings, cores)
         entries = MOST_RUNGS * target.dimension * (3 * metric.FIRST_RANK + settings.width) * settings.blocks
         size = limits.ENTRY_BYTES * limits.WORKING_COPIES * entries
