@@ -107,6 +107,10 @@ class StartingPoints(Protocol):
     def needle_entries(self) -> np.ndarray:
         """The entries of the position in which there may be a narrow mode that nothing leads to."""
 
+    @property
+    def heavy_entries(self) -> tuple[np.ndarray, np.ndarray]:
+        """The entries whose prior may have a heavy tail: the logs of scales, and the locations."""
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Target:

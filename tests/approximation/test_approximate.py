@@ -53,8 +53,8 @@ def test_mean_field_warns_of_strong_correlation_on_every_seed():
 @needs_posteriors
 @pytest.mark.parametrize("name", ["eight_schools", "radon"])
 def test_a_centred_hierarchy(name):
-    assert_matches(quietly(real(name), "advi", draws=2000, seed=1), posteriors.reference(name), sd=0.35)
     # The draws of a spread are log-normal, with a kurtosis near 35. It takes so many to know their sd to 2%.
+    assert_matches(quietly(real(name), "advi", draws=20_000, seed=1), posteriors.reference(name), sd=0.35)
     assert_matches(quietly(real(name), "laplace", draws=20_000, seed=1), posteriors.reference(name), mean=0.35, sd=0.25)
 
 

@@ -110,7 +110,8 @@ def test_other_versions_on_a_worker_are_named_and_another_pymcx_is_refused(clien
 def test_ctrl_c_stops_the_fits_on_the_workers_so_that_they_can_be_resumed(client, tmp_path):
     def press_once_both_are_saved():
         deadline = time.monotonic() + 120
-        while sum(x.stat().st_size > 0 for x in tmp_path.glob("*.pymcx")) < 2 and time.monotonic() < deadline:
+        # A new file holds no step yet. One that has grown past the tables and the settings holds draws.
+        while sum(x.stat().st_size > 2**18 for x in tmp_path.glob("*.pymcx")) < 2 and time.monotonic() < deadline:
             time.sleep(0.02)
         press_ctrl_c()
 

@@ -47,9 +47,8 @@ def test_a_spread_keeps_an_upper_tail_that_warm_up_may_not_see():
     grid = np.linspace(0, 1000, 200_001)
     density = stats.halfnorm.pdf(grid, scale=[[0.5], [100]]).sum(0) * stats.norm.pdf(0.5, scale=np.hypot(grid, 1))
     exact = density[grid > 20].sum() / density.sum()
-    with warnings.catch_warnings(
-        action="ignore", category=pm.ConvergenceWarning
-    ):  # Some seeds visit the tail too rarely.
+    # About one seed in a hundred visits the tail too rarely, and warns.
+    with warnings.catch_warnings(action="ignore", category=pm.ConvergenceWarning):
         shares = np.array([(posterior(pm.sample(model, seed=seed))["spread"] > 20).mean() for seed in range(12)])
     assert shares.min() > exact / 10
     assert abs(shares.mean() - exact) < 5 * shares.std() / np.sqrt(len(shares) - 1)

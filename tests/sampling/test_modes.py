@@ -223,3 +223,49 @@ def test_only_frequencies_and_places_are_scanned():
         pm.Normal(mean, pm.HalfNormal(1, name="noise"), observed=t, name="y")
 
     assert list(target_of(model.record, plan_of(model.record)).start.needle_entries) == [0, 1, 2]
+
+
+def best_mode(model):
+    """The draws, of a fit that may say that few starts reached its mode."""
+    fit, warning = sampled(model, seed=1)
+    assert not warning or (warning.count("\n- ") == 1 and "so few starts reached" in warning)
+    return posterior(fit)
+
+
+@pytest.mark.parametrize(
+    ("prior", "size"),
+    [
+        (lambda: pm.HalfCauchy(2.5, name="spread"), 1e4),
+        (lambda: pm.HalfStudentT(3, 2.5, name="spread"), 1e3),
+        (lambda: np.sqrt(pm.InverseGamma(2, 1, name="variance")), 1e6),
+    ],
+)
+def test_groups_in_far_larger_units_than_their_prior_are_not_taken_for_noise(prior, size):
+    generator = np.random.default_rng(0)
+    group = np.arange(200) % 10
+    y = size * (generator.normal(size=10)[group] + generator.normal(0, 0.2, 200))
+
+    @pm.inline(group=group, y=y)
+    def model(cfg):
+        effect = pm.Normal(0, prior(), sample_shape=10, name="effect")
+        pm.Normal(effect[cfg.group], pm.HalfCauchy(2.5, name="noise"), observed=cfg.y, name="y")
+
+    means = np.bincount(group, y) / 20
+    within = np.sqrt(((y - means[group]) ** 2).sum() / 190)
+    # Shrinkage and the priors move the mean of the noise by under 1%, and the other mode is five times as large.
+    assert_mean(best_mode(model)["noise"], within, slack=0.01 * within)
+
+
+@pytest.mark.parametrize("size", [1e4, -1e6])
+def test_a_slope_in_far_larger_units_than_its_prior_is_not_taken_for_noise(size):
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=200)
+    y = size * (x + generator.normal(0, 0.2, 200))
+
+    @pm.inline(x=x, y=y)
+    def model(cfg):
+        slope = pm.StudentT(3, 0, 2.5, name="slope")
+        pm.Normal(slope * cfg.x, pm.HalfCauchy(2.5, name="noise"), observed=cfg.y, name="y")
+
+    # The prior's tail falls as the fourth power, which moves the mean by four times the variance over the slope.
+    assert_mean(best_mode(model)["slope"], x @ y / (x @ x), slack=0.001 * abs(size))

@@ -82,7 +82,8 @@ class Layout:
         ties: Those of them that the data tie to others, entry by entry.
         extras: Where the factors hold a variable's couplings to its partners, or a precision matrix for each row.
         spreads: The unknowns that set the spread of a recentred variable.
-        skewing: The scales whose skew warm-up takes out. The places of a precision and a shift hold its size and centre.
+        skewing: The scales whose skew warm-up takes out. The places of a precision and a shift hold its size and
+            centre.
     """
 
     def __init__(self, trace: Trace, plan: Plan, recentre: bool) -> None:

@@ -110,7 +110,8 @@ def _alone(values: np.ndarray, slopes: np.ndarray, chains: int) -> np.ndarray:
     The points take the `chains` in turn, and the result is the median over the chains, so that a stray one has no say.
     """
     values, slopes = (np.ascontiguousarray(x.reshape(len(x), -1, chains).swapaxes(0, 1)) for x in (values, slopes))
-    precision = _median(slopes.std(0) / values.std(0))
+    # Measured from its first point, a chain that stood still has no spread at all, rather than one made of rounding.
+    precision = _median((slopes - slopes[0]).std(0) / (values - values[0]).std(0))
     return np.stack([precision, _median(slopes.mean(0) + precision[:, None] * values.mean(0))])
 
 

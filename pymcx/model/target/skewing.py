@@ -1,7 +1,7 @@
 """Takes the skew out of the free coordinate of a scale, by Jones and Pewsey's map sinh(arcsinh(x) + epsilon).
 
-If the data allow a scale of zero, its log has a long tail on that side and a steep wall on the other. The wall keeps the
-steps small, and they explore the tail slowly. The map is a hyperbola, which shortens that tail and widens the wall.
+If the data allow a scale of zero, its log has a long tail on that side and a steep wall on the other. The wall keeps
+the steps small, and they explore the tail slowly. The map is a hyperbola, which shortens that tail and widens the wall.
 
 Its slope is bounded, so it lowers no density by more than a fixed factor. A map that turned linear in the scale would
 be quicker still, but it would cut the chains off from an upper tail that warm-up had not seen.

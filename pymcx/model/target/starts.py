@@ -21,6 +21,7 @@ from pymcx.graph.ops import elementwise as ew
 from pymcx.graph.ops import shapes
 from pymcx.graph.ops.random import KEY
 from pymcx.model.inspection.debug import Inspection
+from pymcx.model.target.heavy_tails import heavy_entries
 from pymcx.model.target.layout import Free, Layout
 from pymcx.model.target.needles import needle_entries
 from pymcx.target import Role
@@ -105,6 +106,11 @@ class Starts:
     def needle_entries(self) -> np.ndarray:
         """See `StartingPoints`."""
         return needle_entries(self.layout)
+
+    @functools.cached_property
+    def heavy_entries(self) -> tuple[np.ndarray, np.ndarray]:
+        """See `StartingPoints`."""
+        return heavy_entries(self.layout)
 
     def _points(self, from_prior: bool, jitter: np.ndarray, key: float, given: Mapping[str, np.ndarray]) -> np.ndarray:
         kind = from_prior, tuple(given)

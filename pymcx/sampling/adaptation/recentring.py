@@ -23,11 +23,14 @@ def adapt(block: Block, window: Window) -> Sequence[Stage]:
     if not (window.stage.recentre and target.recentring and (target.is_recentred or window.is_stationary)):
         return ()
     (draws, gradients), entries = window.points, target.recentring.entries
+    if not np.ptp(draws, axis=1).any():  # The one chain to learn from stood still, so any spread would be rounding.
+        return ()
     points = np.hstack([draws, block.state.position]), np.hstack([gradients, block.state.gradient])
     centred, slopes = target.centred_and_slopes(*points, tuning.factors)
     chains = int(window.chains.sum())
     factors = target.recentring.fitted(centred[:, :-width], slopes[:, :-width], tuning.factors, chains)
-    if target.recentring.unskewed and window.is_stationary:
+    # Taking out a skew widens any valley above the chains, so it is left alone once there was cause for a search.
+    if target.recentring.unskewed and window.is_stationary and not block.arrivals:
         factors = target.recentring.unskewed(centred[:, :-width], factors)
     (moved,) = target.from_centred(centred, factors)
     if not np.isfinite(moved[:, -width:]).all():

@@ -10,7 +10,9 @@ from pymcx.sampling.adaptation.window import Probe, density_margin
 from pymcx.sampling.run.state import State
 from pymcx.target import Target
 
-MOST_ATTEMPTS = 150  # Each chain tries so many starts. By then the box that they come from has stopped growing.
+# Each chain tries between so many starts. By the fewer, the box that they come from has stopped growing.
+FEWEST_ATTEMPTS, MOST_ATTEMPTS = 150, 800
+ATTEMPTS_WORK = 1e7  # Within those bounds a chain tries on until its gradients have taken so many operations.
 FAR_BELOW = 1e3  # A Gaussian's log density is so many times lower at some 30 times the distance from its centre.
 MOST_HALVINGS = 53  # After these, a float64 cannot tell a point from its anchor.
 DRAWN_AT_ONCE = 8  # The prior is drawn from for so many blocks at once, as a call costs more than its draws.
@@ -30,7 +32,8 @@ def valid_state(
 ) -> State:
     """`width` valid points. `given` is empty or has the user's values for each, and `chains` numbers them in errors."""
     state = first = None
-    for attempt in range(MOST_ATTEMPTS):
+    attempts = int(np.clip(ATTEMPTS_WORK / (target.gradient_work + 1), FEWEST_ATTEMPTS, MOST_ATTEMPTS))
+    for attempt in range(attempts):
         with np.errstate(all="ignore"):
             (position,) = target.from_centred(target.start(generator, width, attempt, given), factors)
         found = probe(np.array(position))
@@ -51,7 +54,7 @@ def valid_state(
     if given and given[chain]:
         raise ArgumentError(f"init has zero density for chain {chains[chain % len(chains)]}:\n{details}")
     raise SamplingError(
-        f"No valid starting point was found in {MOST_ATTEMPTS * width} tries. At the first:\n{details}\n"
+        f"No valid starting point was found in {attempts * width:,} tries. At the first:\n{details}\n"
         "Mend the model, or give a valid point with init=. model.debug(point) examines any point."
     )
 
