@@ -47,7 +47,7 @@ def test_a_spread_keeps_an_upper_tail_that_warm_up_may_not_see():
     grid = np.linspace(0, 1000, 200_001)
     density = stats.halfnorm.pdf(grid, scale=[[0.5], [100]]).sum(0) * stats.norm.pdf(0.5, scale=np.hypot(grid, 1))
     exact = density[grid > 20].sum() / density.sum()
-    # About one seed in a hundred visits the tail too rarely, and warns.
+    # Some seeds visit the tail too rarely, and warn.
     with warnings.catch_warnings(action="ignore", category=pm.ConvergenceWarning):
         shares = np.array([(posterior(pm.sample(model, seed=seed))["spread"] > 20).mean() for seed in range(12)])
     assert shares.min() > exact / 10
