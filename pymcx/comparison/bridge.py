@@ -19,10 +19,12 @@ from pymcx.comparison.outcomes import Outcomes
 from pymcx.comparison.refits import Stopped, at_draws, refit
 from pymcx.compiler.dependence import NONE
 from pymcx.prediction.fitted import Fitted
+from pymcx.prediction.pointwise import Likelihood
 from pymcx.results.diagnostics.estimators import autocorrelation_time
 from pymcx.sampling.options import Options
 
 WANTED_ERROR = 0.05  # Such an error in one unit's log density is far below any difference that tells models apart.
+LARGEST_ERROR = 0.5  # A bridge reports about 1 where its fits do not overlap at all, however far apart they lie.
 MOST_FITS = 6  # Each halves the longest step, and a unit that needs more has a likelihood that nothing else supports.
 
 
@@ -60,19 +62,23 @@ def log_ratio(at_first: np.ndarray, at_second: np.ndarray) -> Estimate:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Bridge:
-    """Estimates the log density of a unit, whose number it is called with. `posterior` is that of the whole data."""
+    """Estimates the log density of a unit, whose number it is called with.
+
+    `posterior` is that of the whole data; or, with `shares`, that of a fold, in which the unit has no weight.
+    """
 
     outcomes: Outcomes
     units: np.ndarray
     posterior: xr.Dataset
+    shares: np.ndarray | None = None
 
     def __call__(self, unit: int, options: Options, stopped: Stopped = bool) -> Estimate:
         is_own, fits, distrust = self.units == unit, dict[float, Any](), None
-        fits[1.0] = Fitted(self.outcomes.record, frozenset(), None, self.posterior)
-        share = 0.0
+        known, others = (1.0, 1.0) if self.shares is None else (0.0, self.shares)
+        fits[known], share = Fitted(self.outcomes.record, frozenset(), None, self.posterior), 1 - known
         for number in range(MOST_FITS):
             seeded = dataclasses.replace(options, seed=seeds.key(seeds.resolve(options.seed), "bridge", number))
-            fits[share], doubt, _ = refit(self.outcomes, np.where(is_own, share, 1.0), seeded, stopped)
+            fits[share], doubt, _ = refit(self.outcomes, np.where(is_own, share, others), seeded, stopped)
             distrust = distrust or doubt
             steps = list(itertools.pairwise(sorted(fits)))
             ratios = [[at_draws(self._step(is_own, *step), fits[end])[..., 0] for end in step] for step in steps]
@@ -87,7 +93,10 @@ class Bridge:
 
     def _step(self, is_own: np.ndarray, low: float, high: float) -> Any:
         """The log ratio of the densities in which the unit has the shares `high` and `low` of its weight."""
-        return self.outcomes.likelihood.of_units(np.where(is_own, 0, NONE), (low, high))
+        likelihood = self.outcomes.likelihood
+        if self.shares is not None:
+            likelihood = Likelihood(likelihood.terms, likelihood.groups, self.outcomes.density_with(self.shares), True)
+        return likelihood.of_units(np.where(is_own, 0, NONE), (low, high))
 
 
 def _halfway(low: float, high: float, at_low: np.ndarray, at_high: np.ndarray) -> float:

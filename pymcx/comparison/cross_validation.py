@@ -1,8 +1,10 @@
 """`pm.cross_validate`."""
 
+import contextlib
 import dataclasses
 import math
 import numbers
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,10 +13,11 @@ import pandas as pd
 
 from pymcx import seeds
 from pymcx.comparison import elpd, row_labels
+from pymcx.comparison.bridge import LARGEST_ERROR, Bridge
 from pymcx.comparison.outcomes import Outcomes, Units, outcome_names
 from pymcx.comparison.refits import Stopped, at_draws, refit, refit_options, side_by_side, warn_of
 from pymcx.compiler.dependence import NONE
-from pymcx.errors import ArgumentError
+from pymcx.errors import ArgumentError, ConvergenceWarning, SamplingError
 from pymcx.graph.node import Node
 from pymcx.graph.ops import shapes
 from pymcx.graph.ops.gathering import take
@@ -29,6 +32,8 @@ from pymcx.tensors.axes import as_index, show_labels
 from pymcx.tensors.value import as_value
 
 FOLD_DRAWS = 250  # A fold only averages densities. Eight such chains can give five times the ESS that a fit must have.
+FEW_DRAWS = 10  # A mean that rests on so many errs by 0.3 in its log. With fewer, it may be too low by any amount.
+MOST_BRIDGES = 5  # For each fold. Each takes a few more fits.
 
 
 class _Folds(NamedTuple):
@@ -43,6 +48,7 @@ class _Score(NamedTuple):
     """The log predictive density of a fold's own units, and of the next fold's, which it was fitted to."""
 
     held_out: np.ndarray
+    is_unrepaired: np.ndarray
     in_sample: float
     draws: int
     distrust: str | None
@@ -86,14 +92,23 @@ def cross_validate(
     if not scores[0].distrust and checked.method != "tempered":  # That must look for the modes of each fold.
         warm = dataclasses.replace(checked, earlier_fit=None, handover=scores[0].handover)
     scores = _results(side_by_side(work, range(count - 1), warm, options)) + scores
-    values = np.empty(units.size)
+    values, is_left = np.empty(units.size), np.empty(units.size, bool)
     for number, score in enumerate(scores):
-        values[of_units == number] = score.held_out
+        values[of_units == number], is_left[of_units == number] = score.held_out, score.is_unrepaired
     doubts = {label: x.distrust for label, x in zip(assigned.labels, scores, strict=True) if x.distrust}
     warn_of(doubts, count, "fold")
+    if is_left.any():
+        warnings.warn(
+            f"{is_left.sum():,} of {units.size:,} points ({show_labels(units.labels[is_left])}) lie so far from what "
+            "their folds predict that few draws support them, so the elpd is most likely too low. Give more draws=, "
+            "or use more folds or pm.loo.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
     p = sum(score.in_sample for score in scores) - float(values.sum())
     fold = units.labelled(assigned.labels[of_units], "fold")
-    return elpd.result(units, values, p, min(x.draws for x in scores), bool(doubts), folds=count, fold=fold)
+    is_doubtful = bool(doubts or is_left.any())
+    return elpd.result(units, values, p, min(x.draws for x in scores), is_doubtful, folds=count, fold=fold)
 
 
 def _results(found: list[Any]) -> list[_Score]:
@@ -180,18 +195,29 @@ class _Scorer:
         in_sample = math.nan  # No fit has the rows after the last origin.
         if not folds.in_time:
             is_next = folds.of_points == (number + 1) % len(folds.labels)
-            in_sample = float(self._log_density(fitted, shares, is_next, held_out=False).sum())
-        held_out = self._log_density(fitted, shares, is_own, held_out=True)
-        return _Score(held_out, in_sample, math.prod(fitted.size), distrust, handover)
+            in_sample = float(elpd.log_mean_exp(self._at_draws(fitted, shares, is_next, held_out=False)).sum())
+        log_likelihood = self._at_draws(fitted, shares, is_own, held_out=True)
+        held_out, support = elpd.log_mean_exp(log_likelihood), elpd.effective_draws(log_likelihood)
+        # A few draws carry the mean for an outlier. The bound falls for a fit that has only a few draws in all.
+        is_unrepaired = support < min(FEW_DRAWS, math.sqrt(math.prod(fitted.size)))
+        bridge, units = Bridge(self.outcomes, self.units, fitted.posterior, shares), np.unique(self.units[is_own])
+        worst = np.argsort(support)[: min(is_unrepaired.sum(), MOST_BRIDGES)]
+        # The points of a process cannot be given a part of their weight while others are left out.
+        for place in () if any(map(self.outcomes.is_tied, self.outcomes.names)) else worst:
+            with contextlib.suppress(SamplingError):  # The point stays unrepaired, and is warned of.
+                found = bridge(int(units[place]), options, stopped)
+                if found.error <= LARGEST_ERROR and not found.distrust:
+                    held_out[place], is_unrepaired[place] = found.value, False
+        return _Score(held_out, is_unrepaired, in_sample, math.prod(fitted.size), distrust, handover)
 
-    def _log_density(self, fitted: Fitted, shares: np.ndarray, is_chosen: np.ndarray, held_out: bool) -> np.ndarray:
-        """The log predictive density of each unit of the chosen points, after a fit with these shares."""
+    def _at_draws(self, fitted: Fitted, shares: np.ndarray, is_chosen: np.ndarray, held_out: bool) -> np.ndarray:
+        """The log likelihood of each unit of the chosen points, at the draws of a fit with these shares."""
         outcomes, units = self.outcomes, np.full(len(self.units), NONE)
         units[is_chosen] = np.unique(self.units[is_chosen], return_inverse=True)[1]
         terms = [self._terms(name, own) for name, own in outcomes.apart(shares).items()]
         groups, density = outcomes.likelihood.groups, outcomes.density_with(shares)
         likelihood = Likelihood(shapes.concatenate(*terms, axis=0), groups, density, held_out)
-        return elpd.log_mean_exp(at_draws(likelihood.of_units(units), fitted))
+        return at_draws(likelihood.of_units(units), fitted)
 
     def _terms(self, name: str, shares: np.ndarray) -> Node:
         """A point of a process is given only the points that the fold was fitted to."""

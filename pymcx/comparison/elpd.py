@@ -25,6 +25,13 @@ def log_mean_exp(values: np.ndarray) -> np.ndarray:
         return np.asarray(peak + np.log(np.exp(values - peak).mean((0, 1))))
 
 
+def effective_draws(values: np.ndarray) -> np.ndarray:
+    """How many draws `log_mean_exp` rests on, by Kish's formula. It is 0 where every value is minus infinity."""
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(values - values.max((0, 1)))
+    return np.nan_to_num(weights.sum((0, 1)) ** 2 / (weights**2).sum((0, 1)))
+
+
 def good_k(draws: int) -> float:
     """The Pareto k up to which importance sampling with so many draws is reliable, as ArviZ has it."""
     return min(1 - 1 / math.log10(draws), 0.7)

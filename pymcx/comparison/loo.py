@@ -11,7 +11,7 @@ import pandas as pd
 
 from pymcx import seeds
 from pymcx.comparison import bounds, elpd, own_latents, row_labels
-from pymcx.comparison.bridge import Bridge, Estimate, variance_of_mean
+from pymcx.comparison.bridge import LARGEST_ERROR, Bridge, Estimate, variance_of_mean
 from pymcx.comparison.outcomes import Outcomes, Units, layout_along, outcome_names
 from pymcx.comparison.refits import at_draws, refit_options, side_by_side, warn_of
 from pymcx.errors import ArgumentError, ConvergenceWarning, SamplingError
@@ -26,7 +26,6 @@ from pymcx.tensors.axes import show_labels
 
 IMPORTANCE_SAMPLING, INTEGRATED, REFITTED, UNREPAIRED = "importance sampling", "integrated", "refitted", "unrepaired"
 INTEGRATED_DRAWS = 2000  # Each costs some thirty densities. From about this many, ArviZ trusts a k of up to 0.7.
-LARGEST_ERROR = 0.5  # A bridge reports about 1 where its fits do not overlap at all, however far apart they lie.
 
 
 def loo(

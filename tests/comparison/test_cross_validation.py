@@ -129,3 +129,30 @@ def test_the_visits_to_a_site_stay_together_unless_the_folds_part_them():
 def test_bad_folds_are_refused(folds, words):
     with pytest.raises(pm.ArgumentError, match=words):
         pm.cross_validate(grouped, folds)
+
+
+@pytest.mark.parametrize("folds", [np.arange(8) % 4, [4, 6]], ids=["by label", "in time"])
+def test_an_outlier_that_no_draw_of_its_fold_supports(folds):
+    y = np.array([0.1, -0.1, 0.2, 0.0, 0.3, 14.0, -0.2, 0.1])
+
+    @pm.inline(y=y)
+    def model(cfg):
+        own = pm.Normal(pm.Normal(0, 1, name="mu"), 2, sample_shape=8, name="own")
+        pm.Normal(own, 1, observed=cfg.y, name="y")
+
+    if len(folds) == 8:
+        exact = [given(1 + 5 * np.eye(8), y, row, folds != folds[row]) for row in range(8)]
+    else:
+        exact = [given(1 + 5 * np.eye(8), y, row, np.arange(8) < row // 2 * 2) for row in range(4, 8)]
+    found = pm.cross_validate(model, folds, seed=1)
+    assert not found["warning"]
+    np.testing.assert_allclose(pointwise(found), exact, atol=0.3)  # A bridge aims at an error of 0.05.
+
+
+def test_more_outliers_than_are_repaired_are_warned_of():
+    @pm.inline(y=np.tile([30.0, 0], 7))
+    def model(cfg):
+        pm.Normal(pm.Normal(0, 2, sample_shape=14, name="own"), 1, observed=cfg.y, name="y")
+
+    with pytest.warns(pm.ConvergenceWarning, match="2 of 14 points .* most likely too low"):
+        assert pm.cross_validate(model, np.arange(14) % 2, seed=1)["warning"]
