@@ -14,6 +14,7 @@ from pymcx.distributions.variable import Stochastic, Variable
 from pymcx.errors import Curable, Error, ModelError
 from pymcx.graph.evaluation import Evaluator
 from pymcx.graph.node import Node, unknowns, walk
+from pymcx.graph.structure import has_foreign_ops
 from pymcx.model import columns
 from pymcx.model.columns import OBSERVED, Columns
 from pymcx.model.config import Path
@@ -27,6 +28,7 @@ from pymcx.prediction.scenario import Scenario
 from pymcx.tensors.dims import Dim
 
 _DRAWS = 3  # At a single draw, an indicator that happens to be 0 could hide a term.
+_SINGLE_PRECISION = 1e-4  # of the spread between rows
 
 
 class Rerunner:
@@ -118,6 +120,13 @@ class _Quantity(NamedTuple):
     values: np.ndarray
     variable: Variable
     entries: int  # in all the arrays that it is computed from
+    is_foreign: bool
+
+    @property
+    def rounding(self) -> float:
+        """The user's own code, such as a network, may work in float32, and round by how many rows it is given."""
+        distinct = np.unique(self.values[np.isfinite(self.values)].astype(float)) if self.is_foreign else ()
+        return _SINGLE_PRECISION * float(np.ptp(np.percentile(distinct, [25, 75]))) if len(distinct) else 0.0
 
 
 _Quantities: TypeAlias = dict[tuple[str, str], _Quantity]  # by variable and parameter
@@ -144,7 +153,8 @@ def _compare(whole: _Quantities, part: _Quantities, rows: Callable[[int], slice]
         lengths = zip(own.values.shape, other.values.shape, strict=True)
         crop = tuple(rows(a) if a < b else slice(b) for a, b in lengths)
         a, b = own.values[crop].astype(float), other.values[crop].astype(float)
-        if not np.allclose(a, b, 1e-9, 1e-11 * np.abs(a[np.isfinite(a)]).max(initial=0), equal_nan=True):
+        rounding = 1e-11 * np.abs(a[np.isfinite(a)]).max(initial=0) + other.rounding
+        if not np.allclose(a, b, 1e-9, rounding, equal_nan=True):
             is_random = own.variable.kind == "random"
             subject = f"The {parameter} of {name!r}" if is_random else f"The deterministic {name!r}"
             raise statistics.refusal(subject, own.variable.source)
@@ -165,7 +175,9 @@ class _Observer:
         evaluate, points = Evaluator([x.node for x in latents], list(nodes.values())), list(map(self._point, latents))
         arrays = zip(*(evaluate(*(point[draw] for point in points)) for draw in range(_DRAWS)), strict=True)
         return {
-            key: _Quantity(np.stack(values), trace.variables[key[0]], sum(x.size for x in walk([node])))
+            key: _Quantity(
+                np.stack(values), trace.variables[key[0]], sum(x.size for x in walk([node])), has_foreign_ops([node])
+            )
             for (key, node), values in zip(nodes.items(), arrays, strict=True)
         }
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy import stats
 
 import pymcx as pm
@@ -16,6 +17,12 @@ def keras():
     return pytest.importorskip("keras")
 
 
+def seeded(net):
+    rng = np.random.default_rng(2)
+    net.set_weights([rng.normal(0, len(w) ** -0.5, w.shape) for w in net.get_weights()])
+    return net
+
+
 def network(x, first, bias, second, offset):
     return (np.tanh(x @ first + bias) @ second + offset)[:, 0]
 
@@ -23,7 +30,7 @@ def network(x, first, bias, second, offset):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_fixed_and_random_weights_give_the_density_of_the_network(keras, dtype):
     layers = [keras.layers.Dense(4, activation="tanh", dtype=dtype), keras.layers.Dense(1, dtype=dtype)]
-    net = keras.Sequential([keras.Input((3,), dtype=dtype), *layers])
+    net = seeded(keras.Sequential([keras.Input((3,), dtype=dtype), *layers]))
     weights = net.get_weights()
 
     @pm.inline
@@ -43,7 +50,29 @@ def test_fixed_and_random_weights_give_the_density_of_the_network(keras, dtype):
     assert random.log_prob(point) == pytest.approx(expected + sum(stats.norm.logpdf(w).sum() for w in point.values()))
     fit = fit_of(random, **point).isel(draw=slice(2))
     predicted = pm.sample_posterior_predictive(random, fit, {"x": X[:2] + 1}, seed=1)["predictions"]["mean"]
-    np.testing.assert_allclose(predicted[0, 0], network(X[:2] + 1, *point.values()), 1e-4)
+    np.testing.assert_allclose(predicted[0, 0], network(X[:2] + 1, *point.values()), atol=1e-5)
+
+
+@pytest.mark.parametrize("is_centred", [False, True])
+def test_single_precision_is_not_taken_for_a_statistic_and_does_not_hide_one(keras, is_centred):
+    layers = [keras.Input((3,)), keras.layers.Dense(64, activation="tanh"), keras.layers.Dense(1)]
+    net = seeded(keras.Sequential(layers))
+    rows = np.random.default_rng(1).normal(size=(40, 3))
+
+    @pm.inline(x=rows[:37])
+    def model(cfg):
+        output = tf.cast(net(cfg.x * pm.Normal(1, 1, name="scale"))[:, 0], tf.float64)
+        if is_centred:  # The statistic is under a millionth of the level.
+            output = 1e5 + output - 0.1 * tf.reduce_mean(output)
+        pm.Normal(pm.Deterministic(output, name="mean"), 1, observed=np.zeros(37), name="y")
+
+    fit, new = fit_of(model, scale=2.0).isel(draw=slice(2)), rows[37:] + 1
+    if is_centred:
+        with pytest.raises(pm.ModelError, match="uses a statistic of the data"):
+            pm.sample_posterior_predictive(model, fit, {"x": new}, seed=1)
+    else:
+        predicted = pm.sample_posterior_predictive(model, fit, {"x": new}, seed=1)["predictions"]["mean"]
+        np.testing.assert_allclose(predicted[0, 0], network(2 * new, *net.get_weights()), atol=1e-5)
 
 
 def test_the_gradient_reaches_random_weights(keras):
